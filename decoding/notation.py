@@ -1,0 +1,73 @@
+"""Reads the strategy notation. It is parsed as Python syntax and never evaluated."""
+
+import ast
+import difflib
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from decoding.errors import StrategyError
+from decoding.rules import BUILTIN
+from decoding.strategy import Grid, Strategy, Term
+
+Strategies = str | Strategy | Iterable["Strategies"]
+
+SAMPLE = Grid([Strategy()])
+MAX_RULES = 64
+
+
+def parse(strategies: Strategies) -> Grid:
+    """Expand an expression, or any nesting of expressions and grids, into its distinct cells."""
+    if isinstance(strategies, Strategy):
+        return Grid([strategies])
+    if not isinstance(strategies, str):
+        return Grid(cell for entry in strategies for cell in parse(entry))
+    try:
+        return _chain(_syntax(strategies))
+    except StrategyError as error:
+        raise StrategyError(f"in strategy {strategies[:200]!r}: {error}") from None
+
+
+def _syntax(expression: str) -> ast.expr:
+    if expression.count("|") >= MAX_RULES:
+        raise StrategyError(f"a chain may hold at most {MAX_RULES} rules")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(expression.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = getattr(error, "msg", "it is not an expression")
+        raise StrategyError(f"{reason}. Write it like temperature(0.9) | top_p([0.9, 0.95])") from None
+
+
+def _chain(node: ast.expr) -> Grid:
+    match node:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _chain(left) | _chain(right)
+        case ast.Name(name):
+            return _term(name, [], {})
+        case ast.Call(ast.Name(name), args, keywords):
+            named = {keyword.arg: _literal(keyword.value) for keyword in keywords if keyword.arg}
+            if len(named) < len(keywords):
+                raise StrategyError(f"{name}: write each named argument once, as name=value")
+            return _term(name, [_literal(arg) for arg in args], named)
+    raise StrategyError("expected rules joined by |, like temperature(0.9) | top_p(0.95)")
+
+
+def _term(name: str, args: list[Any], named: dict[str, Any]) -> Grid:
+    if name == "sample":
+        if args or named:
+            raise StrategyError("sample takes no arguments. Chain rules instead: temperature(0.9) | top_k(40)")
+        return SAMPLE
+    if name not in BUILTIN:
+        known = sorted([*BUILTIN, "sample"])
+        nearest = difflib.get_close_matches(name.lower(), known, n=1)
+        hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+        raise StrategyError(f"unknown rule {name!r}. {hint}The rules are {', '.join(known)}")
+    return Term(BUILTIN[name])(*args, **named)
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        raise StrategyError("an argument must be a plain value, or a list of them for a grid") from None

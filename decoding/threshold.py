@@ -1,0 +1,85 @@
+"""Exact truncation thresholds by bisection. Sorting GPT-2's vocabulary costs more than running the model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+Scalar = Float[Array, ""]
+
+# Halving the interval's length isolates the boundary token of real logits in 10 to 20 passes. After that the
+# search halves the number of floats in the interval, which ends within 32 more passes for any input.
+_ARITHMETIC_PASSES = 24
+
+
+class _Bracket(NamedTuple):
+    """The threshold is in [low, high), both as ordinals; `under_*` is the weight scored below each end."""
+
+    low: Int[Array, ""]
+    high: Int[Array, ""]
+    under_low: Scalar
+    under_high: Scalar
+    passes: Int[Array, ""]
+
+
+def cutoff(
+    scores: Float[Array, "vocab"],
+    weights: ArrayLike,
+    allowance: ArrayLike,
+    lightest: Callable[[Scalar], ArrayLike],
+) -> Scalar:
+    """Find `t` such that `scores < t` is the longest tail whose `weights` sum to at most `allowance`.
+
+    Tied scores are never split, and the highest score is never in the tail. Summing the tail, and not the
+    head, keeps float32 accurate when nearly all the weight is to be kept.
+
+    `lightest(s)` is a lower bound on the weight of any token that scores `s` or more. With it the search
+    sees when one token is left between its bounds, and ends there.
+    """
+
+    def under(threshold: Scalar) -> Scalar:
+        return masked_sum(weights, scores < threshold)
+
+    def undecided(b: _Bracket) -> Bool[Array, ""]:
+        return (b.low + 1 < b.high) & (b.under_high - b.under_low >= 1.5 * lightest(_value(b.low)))
+
+    def halve(b: _Bracket) -> _Bracket:
+        by_length = _ordinal(_value(b.low) / 2 + _value(b.high) / 2)
+        by_count = (b.low >> 1) + (b.high >> 1)
+        middle = jnp.clip(jnp.where(b.passes < _ARITHMETIC_PASSES, by_length, by_count), b.low + 1, b.high - 1)
+        weight = under(_value(middle))
+        fits = weight <= allowance
+        return _Bracket(
+            jnp.where(fits, middle, b.low),
+            jnp.where(fits, b.high, middle),
+            jnp.where(fits, weight, b.under_low),
+            jnp.where(fits, b.under_high, weight),
+            b.passes + 1,
+        )
+
+    lowest = jnp.where(scores > -jnp.inf, scores, jnp.inf).min()
+    start = _Bracket(
+        _ordinal(lowest), _ordinal(scores.max()) + 1, under(lowest), under(jnp.array(jnp.inf)), jnp.int32(0)
+    )
+    return _value(lax.while_loop(undecided, halve, start).low)
+
+
+def masked_sum(weights: ArrayLike, mask: Bool[Array, "vocab"]) -> Scalar:
+    """Sum non-negative `weights` where `mask` holds. On CPU this is twice as fast as selecting them."""
+    return jnp.minimum(weights, jnp.where(mask, jnp.inf, 0.0)).sum()
+
+
+def _ordinal(x: Scalar) -> Int[Array, ""]:
+    """Number the float32 values in their order, so that neighbours differ by one."""
+    return _flip_negatives(lax.bitcast_convert_type(x, jnp.int32))
+
+
+def _value(ordinal: Int[Array, ""]) -> Scalar:
+    return lax.bitcast_convert_type(_flip_negatives(ordinal), jnp.float32)
+
+
+def _flip_negatives(bits: Int[Array, ""]) -> Int[Array, ""]:
+    return jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
