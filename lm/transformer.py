@@ -1,0 +1,135 @@
+"""The one decoder-only transformer that serves every family."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from lm import attention
+from lm.architecture import Architecture
+from lm.attention import Memory
+from lm.layers import MLP, Linear, Norm
+
+Attend = Callable[[Array, Array, Array], tuple[Array, Memory]]
+
+# Whole sequences go through the model about this many tokens at a time, which bounds the activations.
+TOKENS_PER_PASS = 2048
+
+
+class Prefix(NamedTuple):
+    """What decoding needs to know of a batch of prompts."""
+
+    memories: tuple[Memory, ...]
+    lengths: Int[Array, "prompts"]
+
+
+class Block(nnx.Module):
+    """Attention and an MLP, each on the normalised residual stream."""
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        a = self.architecture = architecture
+        self.attention_norm = Norm(a.width, a)
+        self.qkv = Linear(a.width, (a.heads + 2 * a.kv_heads) * a.head_size, bias=True, rngs=rngs)
+        self.out = Linear(a.heads * a.head_size, a.width, bias=True, rngs=rngs)
+        self.mlp_norm = Norm(a.width, a)
+        self.mlp = MLP(a, rngs)
+
+    def __call__(self, x: Float[Array, "a b width"], attend: Attend) -> tuple[Float[Array, "a b width"], Memory]:
+        a, rows, dtype = self.architecture, x.shape[:2], self.qkv.weight.dtype
+        heads = self.qkv(self.attention_norm(x)).reshape(*rows, -1, a.head_size)
+        queries, keys, values = jnp.split(heads, [a.heads, a.heads + a.kv_heads], axis=2)
+        queries = a.attention_scale * queries.reshape(*rows, a.kv_heads, -1, a.head_size)
+        attended, memory = attend(queries, keys.astype(dtype), values.astype(dtype))
+        x = x + self.out(attended.reshape(*rows, -1))
+        return x + self.mlp(self.mlp_norm(x)), memory
+
+
+class Transformer(nnx.Module):
+    """A causal language model. It offers `decoding.LanguageModel`, and returns logits in float32."""
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        a = self.architecture = architecture
+        self.embedding = Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
+        self.positions = Linear(a.width, a.context_length, bias=False, rngs=rngs)
+        self.blocks = nnx.List([Block(a, rngs) for _ in range(a.layers)])
+        self.norm = Norm(a.width, a)
+        self.head = None if a.tied_head else Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
+
+    @property
+    def context_length(self) -> int:
+        return self.architecture.context_length
+
+    def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length vocab"]:
+        """The logits after every token of right-padded sequences."""
+        return self.logits(self.read(tokens)[0])
+
+    def read(self, tokens: Int[Array, "batch length"]) -> tuple[Float[Array, "batch length width"], tuple[Memory, ...]]:
+        """The final hidden states of right-padded sequences, and each layer's keys and values."""
+        return self._run(tokens, jnp.arange(tokens.shape[1])[None], [attention.over_sequence] * len(self.blocks))
+
+    def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
+        """Apply the output layer to final hidden states."""
+        return (self.embedding if self.head is None else self.head)(hidden)
+
+    def prefill(
+        self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"]
+    ) -> tuple[Float[Array, "prompts vocab"], Prefix]:
+        """Read prompts: the logits after each one's last token, and what later steps attend to."""
+
+        def read_part(part: tuple[Array, Array]) -> tuple[Array, tuple[Memory, ...]]:
+            hidden, memories = self.read(part[0])
+            return hidden[jnp.arange(len(hidden)), part[1] - 1], memories
+
+        count = len(tokens)
+        parts = min(count, -(-tokens.size // TOKENS_PER_PASS))
+        members = (jnp.arange(parts * -(-count // parts)) % count).reshape(parts, -1)
+        stacked = jax.lax.map(read_part, (tokens[members], lengths[members]))
+        last, memories = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked)
+        return self.logits(last), Prefix(memories, lengths)
+
+    def new_cache(self, prefix: Prefix, copies: int, slots: int) -> tuple[Memory, ...]:
+        """Room for the keys and values of `slots` generated tokens in every row."""
+        a, dtype = self.architecture, self.embedding.weight.dtype
+        rows = (len(prefix.lengths), copies, a.kv_heads)
+        return tuple(
+            Memory(jnp.zeros((*rows, a.head_size, slots), dtype), jnp.zeros((*rows, slots, a.head_size), dtype))
+            for _ in self.blocks
+        )
+
+    def step(
+        self,
+        prefix: Prefix,
+        cache: tuple[Memory, ...],
+        tokens: Int[Array, "prompts copies"],
+        index: Int[Array, ""],
+    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
+        """Append generated token number `index` to every row, and return the next logits."""
+        attends = [
+            functools.partial(attention.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
+            for prompt, own in zip(prefix.memories, cache, strict=True)
+        ]
+        hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
+        return self.logits(hidden), cache
+
+    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
+        x = self.embedding.rows(tokens) + self.positions.rows(positions)
+        memories = []
+        # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
+        for block, attend in zip(self.blocks, attends, strict=True):
+            x, memory = block(x, attend)
+            memories.append(memory)
+        return self.norm(x), tuple(memories)
+
+
+def outline(architecture: Architecture) -> Transformer:
+    """A transformer with the shapes of its weights, and no memory behind them."""
+    return nnx.eval_shape(lambda: Transformer(architecture, nnx.Rngs(0)))
+
+
+def parameters(model: Transformer) -> dict[tuple[Any, ...], Any]:
+    """The model's own `nnx.Param` objects by path, such as ("blocks", 0, "qkv", "weight")."""
+    return {path: node for path, node in nnx.iter_graph(model) if isinstance(node, nnx.Param)}
