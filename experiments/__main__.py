@@ -1,0 +1,5 @@
+"""`python -m experiments` is the `decodelab` command."""
+
+from experiments.cli import main
+
+main()

@@ -1,0 +1,54 @@
+"""What a batch costs in memory, and the batch size that `auto` stands for."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from lm.transformer import Transformer
+
+# Fixed, and never what happens to be free, so that a resumed run plans the same batches.
+_CPU_BUDGET = int(3.5 * 2**30)
+_ACCELERATOR_SHARE = 0.6
+# On CPU, matrix products gain nothing from more rows, and an interruption costs a whole batch.
+_MOST_ROWS_CPU = 320
+_MOST_ROWS_ACCELERATOR = 2048
+# A row's logits exist a few times over while its rules apply.
+_LOGIT_COPIES = 4
+
+
+class Footprint(NamedTuple):
+    """Sizes in bytes."""
+
+    weights: int
+    per_prompt: int
+    per_row: int
+
+    @classmethod
+    def of(cls, model: Transformer, width: int, max_new_tokens: int) -> "Footprint":
+        """Only the shapes of `model` are read, so an outline will do."""
+
+        def one_row(model: Transformer) -> tuple[Any, ...]:
+            logits, prefix = model.prefill(jnp.zeros((1, width), jnp.int32), jnp.ones(1, jnp.int32))
+            return logits, prefix, model.new_cache(prefix, 1, max_new_tokens)
+
+        logits, prefix, cache = jax.eval_shape(one_row, model)
+        return cls(_bytes(model), _bytes(prefix), _bytes(cache) + _LOGIT_COPIES * _bytes(logits))
+
+    def of_batch(self, prompts: int, copies: int) -> int:
+        return prompts * (self.per_prompt + copies * self.per_row)
+
+    def auto_batch_size(self, copies: int) -> int:
+        """The most rows that fit the device, when `copies` of them share each prompt."""
+        device = jax.devices()[0]
+        budget, most = _CPU_BUDGET, _MOST_ROWS_CPU
+        if device.platform != "cpu":
+            budget = int(_ACCELERATOR_SHARE * (device.memory_stats()["bytes_limit"] - self.weights))
+            most = _MOST_ROWS_ACCELERATOR
+        whole_prompts = budget // self.of_batch(1, copies)
+        rows = whole_prompts * copies or (budget - self.per_prompt) // self.per_row
+        return max(1, min(most, rows))
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

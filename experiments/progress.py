@@ -1,0 +1,48 @@
+"""Messages and progress bars on standard error."""
+
+import contextlib
+import datetime
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+_SECONDS_BETWEEN_LINES = 30
+
+Advance = Callable[..., None]
+"""Takes the tokens processed and the work finished since the last call, and optionally a `detail` to show."""
+
+
+def stderr(quiet: bool = False) -> Console:
+    """A console that prints text as it is."""
+    return Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def token_progress(console: Console, title: str, total: int) -> Iterator[Advance]:
+    """Show tokens/s and time left for `total` units of work: as a bar on a terminal, else as occasional lines."""
+    started = printed = time.monotonic()
+    all_tokens = all_work = 0
+    columns = (
+        TextColumn(title),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=console, disable=not console.is_terminal or console.quiet) as bar:
+        task = bar.add_task("compiling", total=total)
+
+        def advance(tokens: int, work: int, detail: str = "") -> None:
+            nonlocal all_tokens, all_work, printed
+            if not work:
+                return
+            all_tokens, all_work, now = all_tokens + tokens, all_work + work, time.monotonic()
+            left = datetime.timedelta(seconds=round((now - started) * (total - all_work) / all_work))
+            status = f"{all_tokens / (now - started):,.0f} tokens/s, {left} left{detail and ', '}{detail}"
+            bar.update(task, completed=all_work, description=status)
+            if not console.is_terminal and (now - printed > _SECONDS_BETWEEN_LINES or all_work == total):
+                console.print(f"{title} {all_work / total:.0%}, {status}")
+                printed = now
+
+        yield advance

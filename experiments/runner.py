@@ -1,0 +1,130 @@
+"""Runs or resumes an experiment: config, plan, prompts, generation, Parquet, metrics."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+import analysis
+from analysis.texts import CELL, HUMAN
+from experiments import manifest
+from experiments.config import Config
+from experiments.config_files import to_yaml
+from experiments.folders import exclusive
+from experiments.progress import stderr, token_progress
+from experiments.rows import generated_rows, human_rows
+from experiments.store import RunFolder
+from experiments.study import Arm, Work, plan_work, prepare_arms
+
+
+@dataclasses.dataclass(frozen=True)
+class RunResult:
+    folder: Path
+    metrics: pd.DataFrame
+    """The content of `metrics.csv`."""
+    new_rows: int
+    """How many continuations this call generated."""
+
+
+def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
+    """Generate whatever the folder `out` lacks of `config`, and measure it. Progress goes to standard error."""
+    console, folder = stderr(quiet), RunFolder(Path(out))
+    previous = folder.manifest()
+    arms = prepare_arms(config)
+    for arm in arms:
+        console.print(f"{arm.model}: {arm.prompt_set}")
+        if config.data.limit and len(arm.prompts) < config.data.limit:
+            console.print(f"That is fewer than data.limit ({config.data.limit:,}): the source has no more.")
+    description = manifest.describe(config, arms, previous, weights=True)
+    with exclusive(folder.path):
+        works = _plan(config, arms, folder, description)
+        folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms, folder))
+        for work in works:
+            _carry_out(config, work, folder, console)
+        measurements = _measure(config, arms, folder)
+        folder.finish(measurements)
+    return RunResult(folder.path, measurements.cells, sum(work.rows for work in works))
+
+
+def dry_run(config: Config, out: str | Path) -> str:
+    """Describe what `run` would do. Nothing is written, and no weights are fetched."""
+    arms, cells = prepare_arms(config), config.cells
+    lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
+    for work in _plan(config, arms, RunFolder(Path(out)), manifest.describe(config, arms, None, weights=False)):
+        shapes = [(block.shape[0], len(batch)) for block in work.blocks for batch in block.batches]
+        batch = max((work.footprint.of_batch(*shape) for shape in shapes), default=0)
+        lines += [
+            f"{work.arm.model}: {work.arm.prompt_set}",
+            f"  rows: {work.rows:,} to generate, of {len(work.arm.prompts) * len(cells) * config.samples:,}",
+            f"  batches: {len(shapes):,}, of up to {max((p * c for p, c in shapes), default=0):,} rows",
+            f"  tokens: at most {work.rows * config.max_new_tokens:,}",
+            f"  memory: about {work.footprint.weights / 1e9:.2f} GB of weights and {batch / 1e9:.2f} GB for a batch",
+        ]
+    return "\n".join(lines)
+
+
+def _plan(config: Config, arms: Sequence[Arm], folder: RunFolder, description: dict[str, Any]) -> list[Work]:
+    if (previous := folder.manifest()) and folder.parts():
+        manifest.refuse_stale(folder, previous, description, arms)
+    return [plan_work(config, arm, folder) for arm in arms]
+
+
+def _carry_out(config: Config, work: Work, folder: RunFolder, console: Console) -> None:
+    arm = work.arm
+    if work.stored:
+        console.print(f"{arm.model}: {len(work.stored):,} rows are stored, {work.rows:,} to generate")
+    if not (work.humans or work.blocks):
+        return
+    model = arm.checkpoint.load()
+
+    def store(rows: list[dict[str, Any]]) -> None:
+        new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
+        folder.add(work.plan, new)
+
+    if work.humans:
+        with token_progress(console, "Scoring human text", sum(map(len, work.humans))) as advance:
+            for prompts in work.humans:
+                store(rows := human_rows(arm, model, prompts))
+                advance(sum(len(row["tokens"]) for row in rows), len(rows))
+    if work.blocks:
+        with token_progress(console, "Generating", work.rows * config.max_new_tokens) as advance:
+            batches = (generated_rows(config, arm, model, block, advance) for block in work.blocks)
+            for rows in itertools.chain.from_iterable(batches):
+                store(rows)
+
+
+def _cells(config: Config, arms: Sequence[Arm]) -> pd.DataFrame:
+    """The content of `cells.csv`."""
+    human = [{"strategy": HUMAN, "family": HUMAN}]
+    cells = [{"strategy": cell.label, "family": cell.family, **cell.parameters} for cell in config.cells]
+    return pd.DataFrame([arm.key | cell for arm in arms for cell in human * arm.has_humans + cells], dtype=object)
+
+
+def _prompt_rows(arms: Sequence[Arm], folder: RunFolder) -> Iterator[dict[str, Any]]:
+    """The content of `prompts.parquet`. It keeps the prompts of rows stored under a higher `limit`."""
+    for arm in arms:
+        for prompt in max(arm.prompts, folder.prompts(**arm.key) if folder.parts() else [], key=len):
+            yield {
+                **arm.key,
+                "prompt_id": prompt.prompt_id,
+                "prompt": arm.checkpoint.tokenizer.decode(prompt.tokens),
+                "prompt_tokens": prompt.tokens,
+                "human_tokens": prompt.human,
+            }
+
+
+def _measure(config: Config, arms: Sequence[Arm], folder: RunFolder) -> analysis.Measurements:
+    """Measure this config's rows, in its order. The folder may hold more from an earlier, larger config."""
+    measured = []
+    for arm in arms:
+        rows = folder.generations(
+            **arm.key, columns=[*CELL, "prompt_id", "sample", "tokens", "finish_reason", "logprobs"]
+        )
+        rows = rows[(rows["prompt_id"] <= arm.prompts[-1].prompt_id) & (rows["sample"] < config.samples)]
+        ordered = _cells(config, [arm])[CELL].merge(rows.sort_values(["prompt_id", "sample"]), on=CELL)
+        measured.append(analysis.measure(ordered, config.metrics))
+    return analysis.Measurements(*(pd.concat(tables, ignore_index=True) for tables in zip(*measured, strict=True)))

@@ -1,0 +1,91 @@
+"""The work that a config asks for, checked and planned before any weights are loaded."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from analysis.texts import HUMAN
+from experiments.config import Config
+from experiments.memory import Footprint
+from experiments.planner import Block, RowKey, plan_blocks, row_keys, split_evenly
+from experiments.prompts import Prompt, PromptSet, cut_prompts
+from experiments.sources import read_records
+from experiments.store import RunFolder, digest
+from lm import Checkpoint
+from lm.transformer import outline
+
+_HUMAN_TEXTS_PER_PART = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Arm:
+    """One model with one variant of the prompts. Every strategy runs on every arm."""
+
+    model: str
+    variant: str
+    checkpoint: Checkpoint
+    prompt_set: PromptSet
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return self.prompt_set.prompts
+
+    @property
+    def key(self) -> dict[str, str]:
+        return {"model": self.model, "variant": self.variant}
+
+    @property
+    def has_humans(self) -> bool:
+        return self.prompts[0].human is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """What an arm still lacks."""
+
+    arm: Arm
+    plan: str
+    """Names the division into batches. Stored files carry it."""
+    humans: list[Sequence[Prompt]]
+    blocks: list[Block]
+    stored: dict[RowKey, str]
+    footprint: Footprint
+
+    @property
+    def rows(self) -> int:
+        return sum(len(block.prompts) * len(batch) for block in self.blocks for batch in block.batches)
+
+
+def prepare_arms(config: Config) -> list[Arm]:
+    """Open every model and cut its prompts."""
+    checkpoints = [Checkpoint(name) for name in config.model]
+    readers = itertools.tee(read_records(config.data), len(checkpoints))
+    return [
+        Arm(
+            checkpoint.name,
+            "default",
+            checkpoint,
+            cut_prompts(records, config.data, checkpoint, config.max_new_tokens),
+        )
+        for checkpoint, records in zip(checkpoints, readers, strict=True)
+    ]
+
+
+def plan_work(config: Config, arm: Arm, folder: RunFolder) -> Work:
+    """Plan the rows that earlier configs did not store, then leave out the batches that this one has stored."""
+    cells, prompts = config.cells, arm.prompts
+    longest = max(len(prompt.tokens) for prompt in prompts)
+    footprint = Footprint.of(outline(arm.checkpoint.architecture), longest, config.max_new_tokens)
+    size = footprint.auto_batch_size(len(cells) * config.samples) if config.batch_size == "auto" else config.batch_size
+    plan = digest([arm.key, sorted(cell.label for cell in cells), config.samples, len(prompts), size])
+    stored = folder.stored(**arm.key)
+    earlier = {key for key, writer in stored.items() if writer != plan}
+
+    blocks = []
+    for block in plan_blocks(prompts, cells, config.samples, size, earlier):
+        if batches := [batch for batch in block.batches if not stored.keys() >= set(row_keys(block.prompts, batch))]:
+            blocks.append(block._replace(batches=batches))
+    unscored = [prompt for prompt in prompts if arm.has_humans and (HUMAN, prompt.prompt_id, 0) not in earlier]
+    parts = split_evenly(unscored, _HUMAN_TEXTS_PER_PART)
+    humans = [part for part in parts if any((HUMAN, prompt.prompt_id, 0) not in stored for prompt in part)]
+    return Work(arm, plan, humans, blocks, stored, footprint)
