@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import typing
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -107,7 +107,7 @@ class Rule:
         dataclasses.dataclass(frozen=True)(cls)
         names = [field.name for field in cls.parameters()]
 
-        def unflatten(_: None, leaves: Any) -> Self:
+        def unflatten(_: None, leaves: Any) -> Rule:
             rule = object.__new__(cls)  # skips the range checks, which tracers cannot pass
             rule.__dict__.update(zip(names, leaves, strict=True))
             return rule
@@ -144,7 +144,7 @@ def keep(logits: Logits, mask: Bool[Array, "vocab"]) -> Logits:
 def _coerce(value: Any, hint: Any, subject: str) -> int | float:
     """Check a parameter against its annotation, and give it the annotated type."""
     kind, *ranges = typing.get_args(hint) if typing.get_origin(hint) is Annotated else (hint,)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not issubclass(type(value), numbers.Real):
         raise StrategyError(f"{subject} must be a number, not {value!r}")
     if not abs(value) <= _LARGEST[kind]:
         raise StrategyError(f"{subject} must be finite and at most {_LARGEST[kind]} in size")

@@ -65,7 +65,7 @@ def start(
     def fan_out(x: Array) -> Array:
         return jnp.repeat(x[:, None], copies, axis=1)
 
-    prompts = jnp.where(jnp.arange(prompts.shape[1]) < inputs.lengths[:, None], prompts, -1)
+    prompts = jnp.where(jnp.arange(prompts.shape[1])[None] < inputs.lengths[:, None], prompts, -1)
     state = State(
         step=jnp.int32(0),
         logits=fan_out(logits),
@@ -86,7 +86,7 @@ def advance(model: LanguageModel, inputs: Inputs, state: State) -> tuple[State, 
         draws, rule_states = zip(*_each_row(choose, inputs, state), strict=True)
         draw: Draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)
         token = jnp.where(state.active, draw.token, -1)
-        here = jnp.arange(state.tokens.shape[2]) == (inputs.lengths + state.step)[:, None, None]
+        here = jnp.arange(state.tokens.shape[2])[None, None] == (inputs.lengths + state.step)[:, None, None]
         active = state.active & ~jnp.isin(token, inputs.eos_ids) & (state.step + 1 < inputs.max_new_tokens)
         logits, cache = lax.cond(
             active.any(),

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
-from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+from huggingface_hub.utils import disable_progress_bars
 
 from lm.errors import ModelError
 

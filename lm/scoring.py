@@ -36,7 +36,7 @@ def score(model: Transformer, prompts: Sequence[Sequence[int]], continuations: S
         if not 0 <= min(text) <= max(text) < model.architecture.vocab_size:
             raise ModelError(f"text {index} holds a token id outside 0 to {model.architecture.vocab_size - 1}")
 
-    results = {}
+    results: dict[int, Scores] = {}
     by_width = collections.defaultdict(list)
     for index, text in enumerate(texts):
         by_width[_round_up(len(text))].append(index)

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.tiny import write_gpt2
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data that `docs/development.md` describes."""
+    folder = Path(os.environ.get("DECODELAB_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (folder / "expected.json").exists():
+        pytest.skip("the public reference data is absent: set DECODELAB_DATA to its folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def transformers():
+    pytest.importorskip("torch", reason="parity tests need the peers extra")
+    return pytest.importorskip("transformers", reason="parity tests need the peers extra")
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt2(tmp_path_factory):
+    return write_gpt2(tmp_path_factory.mktemp("tiny-gpt2"))
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions that XLA compiles during a test."""
+    names = []
+
+    def listen(event, duration, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,48 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+import decoding
+import lm
+from decoding import engine
+from lm import scoring, transformer
+from tests.tiny import CONTEXT
+
+PROMPTS = [[5], [9, 8, 7, 6, 5, 4, 3, 2, 1], [200, 100, 50], [7] * 70, [1, 2]]
+
+
+@pytest.fixture(scope="module")
+def model(tiny_gpt2):
+    return lm.Checkpoint(str(tiny_gpt2)).load()
+
+
+def plain_logprobs(model, prompt, tokens):
+    """With no cache, no batch and no chunks."""
+    text = np.array([*prompt, *tokens])
+    logits = jax.jit(lambda m, x: m(x))(model, np.pad(text, (0, CONTEXT - len(text)))[None])[0]
+    return log_softmax(np.asarray(logits, np.float64), axis=-1)[np.arange(len(prompt) - 1, len(text) - 1), tokens]
+
+
+def test_cached_decoding_of_a_ragged_batch_equals_the_plain_forward_pass(model, monkeypatch):
+    monkeypatch.setattr(engine, "_TOKENS_PER_STAGE", 200)
+    monkeypatch.setattr(transformer, "TOKENS_PER_PASS", 200)
+    for row in decoding.generate(model, PROMPTS, "sample", max_new_tokens=CONTEXT - 70, samples=2):
+        np.testing.assert_allclose(row.logprobs, plain_logprobs(model, PROMPTS[row.prompt_id], row.tokens), atol=1e-4)
+
+
+def test_scoring_in_chunks_equals_the_plain_forward_pass(model, monkeypatch):
+    monkeypatch.setattr(scoring, "TOKENS_PER_PASS", 130)
+    monkeypatch.setattr(scoring, "_POSITIONS_AT_ONCE", 7)
+    continuations = [list(range(length)) for length in (14, 0, 100, 58, 1)]
+    for prompt, tokens, scores in zip(PROMPTS, continuations, lm.score(model, PROMPTS, continuations), strict=True):
+        np.testing.assert_allclose(scores.logprobs, plain_logprobs(model, prompt, np.array(tokens, int)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "continuation", "message"),
+    [([], [1], "empty prompt"), ([1], [1] * CONTEXT, "context is 128"), ([1], [999], "outside")],
+)
+def test_unscorable_text_is_refused(model, prompt, continuation, message):
+    with pytest.raises(lm.ModelError, match=message):
+        lm.score(model, [prompt], [continuation])
