@@ -6,6 +6,7 @@ detokenizing, but not loading the weights. Tokens count up to and including a ro
 """
 
 import argparse
+import datetime
 import itertools
 import multiprocessing
 import os
@@ -51,13 +52,14 @@ def time_decodelab(model_name: str, source: str) -> tuple[Timing, list[list[int]
         data=Data(source=source, prompt_tokens=PROMPT_TOKENS, limit=PROMPTS),
         strategies=[f"temperature({TEMPERATURES}) | top_p({TOP_PS})"],
         max_new_tokens=NEW_TOKENS,
+        dtype="float32",
     )
-    (arm,) = prepare_arms(config)
+    (arm,) = prepare_arms(config, datetime.datetime.now())
     if len(arm.prompts) < PROMPTS:
         raise SystemExit(f"the workload needs {PROMPTS} prompts, and {source} gives {arm.prompt_set}")
     with tempfile.TemporaryDirectory() as empty:
         work = plan_work(config, arm, RunFolder(Path(empty)))
-    model = arm.checkpoint.load()
+    model = arm.checkpoint.load(config.dtype)
 
     spans: list[tuple[float, float]] = []
 

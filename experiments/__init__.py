@@ -10,11 +10,29 @@ from experiments.errors import ExperimentError
 if TYPE_CHECKING:
     from experiments.config import Config, load_config
     from experiments.runner import RunResult, run
+    from experiments.training.config import TrainConfig, load_train_config
+    from experiments.training.trainer import TrainResult, export, train
 
-__all__ = ["Config", "ExperimentError", "RunResult", "load_config", "run"]
+__all__ = [
+    "Config",
+    "ExperimentError",
+    "RunResult",
+    "TrainConfig",
+    "TrainResult",
+    "export",
+    "load_config",
+    "load_train_config",
+    "run",
+    "train",
+]
 
 # Imported on first use, so that `decodelab --help` does not wait for JAX.
-_HOMES = {"Config": "config", "load_config": "config", "RunResult": "runner", "run": "runner"}
+_HOMES = {
+    **dict.fromkeys(["Config", "load_config"], "config"),
+    **dict.fromkeys(["RunResult", "run"], "runner"),
+    **dict.fromkeys(["TrainConfig", "load_train_config"], "training.config"),
+    **dict.fromkeys(["TrainResult", "export", "train"], "training.trainer"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -51,6 +51,36 @@ def run(
         print(f"Results are in {result.folder}", file=sys.stderr)
 
 
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled config such as tiny.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The training folder, which then works as a model.")],
+    overrides: Overrides = None,
+) -> None:
+    """Train a model from scratch or fine-tune one, or resume that."""
+    with _explained():
+        from experiments.training import trainer
+        from experiments.training.config import load_train_config
+
+        log = trainer.train(load_train_config(config, overrides or ()), out).log
+        validated = log.dropna(subset="validation_loss")[["step", "tokens", "loss", "validation_loss"]]
+        print(validated.to_string(index=False, na_rep="", float_format="{:.3f}".format))
+        print(f"Use it as `model: {out}`", file=sys.stderr)
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(help="A training folder, or one of its checkpoints/<step>.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+) -> None:
+    """Write a trained model as a Hugging Face folder."""
+    with _explained():
+        from experiments.training import trainer
+
+        trainer.export(model, out)
+        print(f"The model is in {out}", file=sys.stderr)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     app()

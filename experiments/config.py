@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 import decoding
 from analysis.metrics import find_metric
 from experiments.config_files import BUNDLED, Section, locate, read_config
 from experiments.sources import Source, anchor_source
+from experiments.variants import Choices, Variant, expand
 
 
 def _count_or(word: str, least: int) -> BeforeValidator:
@@ -21,6 +22,14 @@ def _count_or(word: str, least: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _texts(value: Any) -> Any:
+    entries = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    if value is not None and not all(isinstance(entry, str) for entry in entries):
+        raise ValueError("must be a text, a list of texts, or texts by name. Put quotes around each text")
+    return value
+
+
+DType = Literal["auto", "float32", "bfloat16"]
 Names = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
@@ -42,6 +51,13 @@ class Config(Section):
     model: Names = Field(min_length=1)
     data: Data
     strategies: Names = Field(min_length=1)
+    revision: str | None = Field(None, min_length=1)
+    dtype: DType = "auto"
+    chat: bool = False
+    system: str | None = None
+    chat_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    template: Annotated[Choices, BeforeValidator(_texts)] = None
+    prefill: Annotated[Choices, BeforeValidator(_texts)] = None
     max_new_tokens: int = Field(200, ge=1)
     samples: int = Field(1, ge=1, le=1_000_000)
     seed: int = Field(0, ge=0, lt=2**32)
@@ -54,6 +70,31 @@ class Config(Section):
     def cells(self) -> decoding.Grid:
         """The distinct strategies, with every grid expanded."""
         return decoding.parse(self.strategies)
+
+    @property
+    def variants(self) -> list[Variant]:
+        """Every pairing of a template and a prefill."""
+        return expand(self.template, self.prefill)
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.revision and len(self.model) > 1:
+            raise ValueError("revision pins one model. In a list, write each as owner/name@revision")
+        if not self.chat and (self.system is not None or self.chat_options):
+            raise ValueError("system and chat_options need chat: true")
+        wrapped = any(variant.template or variant.prefill for variant in self.variants)
+        if self.data.prompt_tokens == 0 and (self.chat or wrapped):
+            raise ValueError("data.prompt_tokens: 0 leaves no text for chat, a template or a prefill")
+        for variant in self.variants if self.data.prompt_tokens else ():
+            if variant.template and self.data.field not in variant.template.fields:
+                raise ValueError(f"data.prompt_tokens cuts the field {self.data.field!r}, which a template lacks")
+        return self
+
+    @field_validator("template")
+    @classmethod
+    def _has_fields(cls, template: Choices) -> Choices:
+        expand(template, None)
+        return template
 
     @field_validator("strategies")
     @classmethod

@@ -89,7 +89,9 @@ def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Ma
         *parents, last = key.strip().split(".")
         section = values
         for parent in parents:
-            section = section.setdefault(parent, {})
+            if section.get(parent) is None:
+                section[parent] = {}
+            section = section[parent]
             if not isinstance(section, dict):
                 raise ExperimentError(f"--set {override}: {parent} has no keys of its own")
         section[last] = _anchored(_parse(text, f"--set {key}"), key.strip(), Path.cwd(), paths)
@@ -132,7 +134,7 @@ def _explain(fault: Any) -> str:
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])
     if fault["type"] == "model_type":
-        return f"{key} must hold keys of its own, like {key}.source"
+        return f"{key} must hold keys of its own"
     hint = ". To make it text, put it in quotes" if fault["type"] == "string_type" else ""
     given = "a list or mapping" if isinstance(fault["input"], list | dict) else repr(fault["input"])
     return f"{key}: {fault['msg'].replace('Input should', 'must', 1)}, but YAML read {given}{hint}"

@@ -1,8 +1,9 @@
 """Records how a run was made, and refuses a config under which its stored rows would be stale."""
 
+import datetime
 import importlib.metadata
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,36 +12,56 @@ from experiments.config import Config
 from experiments.errors import ExperimentError
 from experiments.store import RunFolder, digest
 from experiments.study import Arm
+from lm.parameters import resolve_dtype
 
-_PACKAGES = ("decodelab", "jax", "jaxlib", "flax", "numpy", "tokenizers", "safetensors", "pyarrow")
-_SETTINGS = ("seed", "max_new_tokens", "stop")
-_DECIDE_THE_ROWS = ("weights", "config", "tokenizer", "eos_ids", "dtype")
+_PACKAGES = (
+    "decodelab",
+    "jax",
+    "jaxlib",
+    "flax",
+    "numpy",
+    "tokenizers",
+    "safetensors",
+    "pyarrow",
+    "optax",
+    "orbax-checkpoint",
+)
+_SETTINGS = {"seed", "max_new_tokens", "stop", "chat", "system", "chat_options"}
 
 
-def environment() -> dict[str, Any]:
-    device = jax.devices()[0]
-    return {
+def environments(previous: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Every device and set of package versions that has worked on a folder, this one included."""
+    device, earlier = jax.devices()[0], previous["environments"] if previous else []
+    current = {
         "device": {"platform": device.platform, "kind": device.device_kind, "machine": platform.machine()},
         "packages": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
     }
+    return earlier if current in earlier else [*earlier, current]
 
 
-def describe(config: Config, arms: Sequence[Arm], previous: dict[str, Any] | None, *, weights: bool) -> dict[str, Any]:
+def started(previous: dict[str, Any] | None) -> datetime.datetime:
+    """When the run began. Chat templates that write the date see this one, so that a run can resume tomorrow."""
+    if previous:
+        return datetime.datetime.fromisoformat(previous["started"])
+    return datetime.datetime.now().astimezone().replace(microsecond=0)
+
+
+def describe(config: Config, arms: Sequence[Arm], now: datetime.datetime, *, weights: bool) -> dict[str, Any]:
     """The manifest of this config. Without `weights` they are neither fetched nor fingerprinted."""
-    environments, current = (previous or {}).get("environments", []), environment()
     return {
-        "settings": {key: getattr(config, key) for key in _SETTINGS},
+        "started": now.isoformat(),
+        "settings": config.model_dump(include=_SETTINGS),
         "data": config.data.model_dump(),
         "models": {
-            arm.model: {
-                "commit": arm.checkpoint.commit,
-                "dtype": "float32",
-                "eos_ids": arm.checkpoint.eos_ids,
-                "config": arm.checkpoint.config_fingerprint,
-                "tokenizer": arm.checkpoint.tokenizer.fingerprint,
-                **({"weights": arm.checkpoint.weights.fingerprint()} if weights else {}),
+            checkpoint.name: {
+                "commit": checkpoint.files.commit,
+                "dtype": resolve_dtype(config.dtype),
+                "eos_ids": checkpoint.eos_ids,
+                "config": checkpoint.config.fingerprint,
+                "tokenizer": checkpoint.tokenizer.fingerprint,
+                **({"weights": checkpoint.weights.fingerprint()} if weights else {}),
             }
-            for arm in arms
+            for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms)
         },
         "prompts": [
             {
@@ -51,32 +72,32 @@ def describe(config: Config, arms: Sequence[Arm], previous: dict[str, Any] | Non
             }
             for arm in arms
         ],
-        "environments": environments if current in environments else [*environments, current],
     }
 
 
 def refuse_stale(folder: RunFolder, old: dict[str, Any], new: dict[str, Any], arms: Sequence[Arm]) -> None:
     """Raise if rows made under the manifest `old` are not what `new` would make."""
-    differences = list(_changed(old["settings"], new["settings"], _SETTINGS))
+    differences = changed(old["settings"], new["settings"])
     for name, model in old["models"].items():
         if name in new["models"]:
-            differences += _changed(model, new["models"][name], _DECIDE_THE_ROWS, f"{name}: ")
+            # Another commit with the same files is the same model.
+            differences += changed(model, new["models"][name] | {"commit": model["commit"]}, f"{name}: ")
         else:
             differences.append(f"model: {name} is no longer listed. To add a model, list both")
-    if not differences and (changed := _changed_prompts(folder, arms, new["data"]["limit"])):
-        differences = [
-            changed,
-            *_changed(old["data"], new["data"], [k for k in old["data"] if k != "limit"], "data."),
-        ]
+    if not differences and (prompts := _changed_prompts(folder, arms, new["data"]["limit"])):
+        differences = [prompts, *changed(old["data"], new["data"] | {"limit": old["data"]["limit"]}, "data.")]
+    refuse(f"the rows in {folder.path}", differences)
+
+
+def changed(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
+    """Say how the keys that both have differ."""
+    return [f"{prefix}{key} was {old[key]!r}, now {new[key]!r}" for key in old if key in new and old[key] != new[key]]
+
+
+def refuse(stored: str, differences: Sequence[str]) -> None:
     if differences:
         lines = "".join(f"  {difference}\n" for difference in differences)
-        raise ExperimentError(
-            f"the rows in {folder.path} were made differently:\n{lines}Undo that, or choose another --out"
-        )
-
-
-def _changed(old: dict[str, Any], new: dict[str, Any], keys: Sequence[str], prefix: str = "") -> Iterator[str]:
-    return (f"{prefix}{key} was {old[key]!r}, now {new[key]!r}" for key in keys if key in new and old[key] != new[key])
+        raise ExperimentError(f"{stored} were made differently:\n{lines}Undo that, or choose another --out")
 
 
 def _changed_prompts(folder: RunFolder, arms: Sequence[Arm], limit: int | None) -> str | None:
@@ -85,7 +106,7 @@ def _changed_prompts(folder: RunFolder, arms: Sequence[Arm], limit: int | None) 
         stored = folder.prompts(**arm.key)
         for old, new in zip(stored, arm.prompts, strict=False):
             if old != new:
-                return f"data: the prompt or continuation of record {min(old.prompt_id, new.prompt_id)} has changed"
+                return f"{arm}: the prompt or continuation of record {min(old.prompt_id, new.prompt_id)} has changed"
         if len(stored) > len(arm.prompts) != limit:
-            return f"data: record {stored[len(arm.prompts)].prompt_id} no longer gives a prompt"
+            return f"{arm}: record {stored[len(arm.prompts)].prompt_id} no longer gives a prompt"
     return None

@@ -1,14 +1,17 @@
-"""Cuts documents into a prompt and its human continuation, on token ids."""
+"""Turns records into prompts and their human continuations. Documents are cut on token ids."""
 
 import collections
 import dataclasses
+import datetime
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from experiments.config import Data
+from experiments.config import Config
 from experiments.errors import ExperimentError
 from experiments.sources import Record
+from experiments.variants import Variant
 from lm import Checkpoint
 from lm.tokenizer import Tokenizer
 
@@ -43,38 +46,65 @@ class _Unusable(Exception):
     """A document gives no prompt, for the reason in the message."""
 
 
-def cut_prompts(records: Iterable[Record], data: Data, checkpoint: Checkpoint, max_new_tokens: int) -> PromptSet:
-    """Read records until `data.limit` of them have given a prompt, and check that each fits the model."""
-    prompts: list[Prompt] = []
-    dropped: collections.Counter[str] = collections.Counter()
-    for prompt_id, record in enumerate(records):
-        ids = checkpoint.tokenizer.encode(record.text(data.field))
-        try:
-            cut = _prompt_length(ids, data, checkpoint.tokenizer)
-        except _Unusable as reason:
-            dropped[str(reason)] += 1
-            continue
-        tokens = checkpoint.tokenizer.start_ids + ids[:cut] if cut else checkpoint.start_ids
-        human = None if data.prompt_tokens is None else ids[cut : cut + max_new_tokens]
-        prompts.append(Prompt(prompt_id, tokens, human))
-        _check_fit(prompts[-1], record.place, checkpoint, max_new_tokens)
-        if len(prompts) == data.limit:
-            break
-    found = PromptSet(prompts, dict(dropped))
-    if not prompts:
-        raise ExperimentError(f"{data.source} gives {found}")
-    return found
+@dataclasses.dataclass(frozen=True)
+class Prompter:
+    """Makes one model's prompts in one variant."""
 
+    config: Config
+    checkpoint: Checkpoint
+    variant: Variant
+    now: datetime.datetime
+    """The time that a chat template sees."""
 
-def _prompt_length(ids: list[int], data: Data, tokenizer: Tokenizer) -> int:
-    if not ids:
-        raise _Unusable("empty")
-    if data.prompt_tokens is None:
-        return len(ids)
-    cut = _first_paragraph(ids, tokenizer) if data.prompt_tokens == "first_paragraph" else data.prompt_tokens
-    if cut >= len(ids):
-        raise _Unusable("too short to leave a continuation")
-    return cut
+    def collect(self, records: Iterable[Record]) -> PromptSet:
+        """Read records until `data.limit` of them have given a prompt, and check that each fits the model."""
+        prompts: list[Prompt] = []
+        dropped: collections.Counter[str] = collections.Counter()
+        for prompt_id, record in enumerate(records):
+            try:
+                prompts.append(Prompt(prompt_id, *self._tokens(record)))
+            except _Unusable as reason:
+                dropped[str(reason)] += 1
+                continue
+            _check_fit(prompts[-1], record.place, self.checkpoint, self.config.max_new_tokens)
+            if len(prompts) == self.config.data.limit:
+                break
+        found = PromptSet(prompts, dict(dropped))
+        if not prompts:
+            raise ExperimentError(f"{self.config.data.source} gives {found}")
+        return found
+
+    def _tokens(self, record: Record) -> tuple[list[int], list[int] | None]:
+        """A record's prompt and human continuation."""
+        data, tokenizer = self.config.data, self.checkpoint.tokenizer
+        if data.prompt_tokens is None:
+            return self._framed(record), None
+        ids = tokenizer.encode(record.text(data.field))
+        if not ids:
+            raise _Unusable("empty")
+        cut = _first_paragraph(ids, tokenizer) if data.prompt_tokens == "first_paragraph" else data.prompt_tokens
+        if cut >= len(ids):
+            raise _Unusable("too short to leave a continuation")
+        human = ids[cut : cut + self.config.max_new_tokens]
+        if self.config.chat or self.variant.template or self.variant.prefill:
+            opening = tokenizer.decode(ids[:cut]).rstrip("\N{REPLACEMENT CHARACTER}")  # less half a character
+            return self._framed(record._replace(fields={**record.fields, data.field: opening})), human
+        return tokenizer.start_ids + ids[:cut] if cut else self.checkpoint.start_ids, human
+
+    def _framed(self, record: Record) -> list[int]:
+        """The record's text in the template, as a chat message if so asked, and followed by the prefill."""
+        config, tokenizer, (_, template, prefill) = self.config, self.checkpoint.tokenizer, self.variant
+        text = (
+            template.fill(functools.partial(record.text, numbers=True)) if template else record.text(config.data.field)
+        )
+        if not text:
+            raise _Unusable("empty")
+        if not config.chat:
+            return tokenizer.start_ids + tokenizer.encode(text + prefill)
+        chat = self.checkpoint.chat_template
+        return tokenizer.encode(
+            chat.render(text, system=config.system, prefill=prefill, options=config.chat_options, now=self.now)
+        )
 
 
 def _first_paragraph(ids: list[int], tokenizer: Tokenizer) -> int:

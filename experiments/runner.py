@@ -1,8 +1,9 @@
 """Runs or resumes an experiment: config, plan, prompts, generation, Parquet, metrics."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from experiments.progress import stderr, token_progress
 from experiments.rows import generated_rows, human_rows
 from experiments.store import RunFolder
 from experiments.study import Arm, Work, plan_work, prepare_arms
+from lm.transformer import Transformer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,18 +35,21 @@ class RunResult:
 def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
     """Generate whatever the folder `out` lacks of `config`, and measure it. Progress goes to standard error."""
     console, folder = stderr(quiet), RunFolder(Path(out))
-    previous = folder.manifest()
-    arms = prepare_arms(config)
+    now = manifest.started(folder.manifest())
+    arms = prepare_arms(config, now)
     for arm in arms:
-        console.print(f"{arm.model}: {arm.prompt_set}")
+        console.print(f"{arm}: {arm.prompt_set}")
         if config.data.limit and len(arm.prompts) < config.data.limit:
             console.print(f"That is fewer than data.limit ({config.data.limit:,}): the source has no more.")
-    description = manifest.describe(config, arms, previous, weights=True)
+    description = manifest.describe(config, arms, now, weights=True)
     with exclusive(folder.path):
         works = _plan(config, arms, folder, description)
-        folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms, folder))
-        for work in works:
-            _carry_out(config, work, folder, console)
+        description["environments"] = manifest.environments(folder.manifest())
+        folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
+        for checkpoint, variants in itertools.groupby(works, key=lambda work: work.arm.checkpoint):
+            load = functools.cache(functools.partial(checkpoint.load, config.dtype))
+            for work in variants:
+                _carry_out(config, work, load, folder, console)
         measurements = _measure(config, arms, folder)
         folder.finish(measurements)
     return RunResult(folder.path, measurements.cells, sum(work.rows for work in works))
@@ -52,13 +57,15 @@ def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
 
 def dry_run(config: Config, out: str | Path) -> str:
     """Describe what `run` would do. Nothing is written, and no weights are fetched."""
-    arms, cells = prepare_arms(config), config.cells
+    folder = RunFolder(Path(out))
+    now = manifest.started(folder.manifest())
+    arms, cells = prepare_arms(config, now), config.cells
     lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
-    for work in _plan(config, arms, RunFolder(Path(out)), manifest.describe(config, arms, None, weights=False)):
+    for work in _plan(config, arms, folder, manifest.describe(config, arms, now, weights=False)):
         shapes = [(block.shape[0], len(batch)) for block in work.blocks for batch in block.batches]
         batch = max((work.footprint.of_batch(*shape) for shape in shapes), default=0)
         lines += [
-            f"{work.arm.model}: {work.arm.prompt_set}",
+            f"{work.arm}: {work.arm.prompt_set}",
             f"  rows: {work.rows:,} to generate, of {len(work.arm.prompts) * len(cells) * config.samples:,}",
             f"  batches: {len(shapes):,}, of up to {max((p * c for p, c in shapes), default=0):,} rows",
             f"  tokens: at most {work.rows * config.max_new_tokens:,}",
@@ -73,13 +80,15 @@ def _plan(config: Config, arms: Sequence[Arm], folder: RunFolder, description: d
     return [plan_work(config, arm, folder) for arm in arms]
 
 
-def _carry_out(config: Config, work: Work, folder: RunFolder, console: Console) -> None:
+def _carry_out(
+    config: Config, work: Work, load: Callable[[], Transformer], folder: RunFolder, console: Console
+) -> None:
     arm = work.arm
     if work.stored:
-        console.print(f"{arm.model}: {len(work.stored):,} rows are stored, {work.rows:,} to generate")
+        console.print(f"{arm}: {len(work.stored):,} rows are stored, {work.rows:,} to generate")
     if not (work.humans or work.blocks):
         return
-    model = arm.checkpoint.load()
+    model = load()
 
     def store(rows: list[dict[str, Any]]) -> None:
         new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
@@ -104,10 +113,10 @@ def _cells(config: Config, arms: Sequence[Arm]) -> pd.DataFrame:
     return pd.DataFrame([arm.key | cell for arm in arms for cell in human * arm.has_humans + cells], dtype=object)
 
 
-def _prompt_rows(arms: Sequence[Arm], folder: RunFolder) -> Iterator[dict[str, Any]]:
-    """The content of `prompts.parquet`. It keeps the prompts of rows stored under a higher `limit`."""
+def _prompt_rows(arms: Sequence[Arm]) -> Iterator[dict[str, Any]]:
+    """This config's part of `prompts.parquet`."""
     for arm in arms:
-        for prompt in max(arm.prompts, folder.prompts(**arm.key) if folder.parts() else [], key=len):
+        for prompt in arm.prompts:
             yield {
                 **arm.key,
                 "prompt_id": prompt.prompt_id,

@@ -63,13 +63,17 @@ class Record(NamedTuple):
     """Where a person would find it, for messages."""
     fields: Mapping[str, Any]
 
-    def text(self, field: str) -> str:
-        """The text in `field`. A column's name may differ in case and surrounding spaces."""
+    def text(self, field: str, *, numbers: bool = False) -> str:
+        """The text in `field`, or with `numbers` a number too. A column's name may differ in case and spaces."""
         keys = [field] if field in self.fields else [k for k in self.fields if file_formats.same_name(k, field)]
         if len(keys) != 1:
             columns = ", ".join(repr(key[:40]) for key in list(self.fields)[:20])
-            raise ExperimentError(f"{self.place} has no column {field!r}. It has {columns}. Name one in data.field")
-        if not isinstance(value := self.fields[keys[0]], str):
+            raise ExperimentError(
+                f"{self.place} has no column {field!r}. It has {columns}. Check data.field or the template"
+            )
+        if type(value := self.fields[keys[0]]) in (int, float) and numbers:
+            return str(value)
+        if not isinstance(value, str):
             raise ExperimentError(f"{self.place}: {field!r} must be text, not {repr(value)[:60]}")
         try:
             value.encode()

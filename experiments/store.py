@@ -86,7 +86,11 @@ class RunFolder:
             (self.path / derived).unlink(missing_ok=True)
         write_text(self.path / "config.yaml", config)
         write_text(self.path / "cells.csv", cells.to_csv(index=False))
-        _write(self.path / "prompts.parquet", pa.Table.from_pylist(list(prompts), _PROMPTS))
+        # Rows stored under a higher limit or another variant keep their prompts, to be checked if they return.
+        path = self.path / "prompts.parquet"
+        earlier = pq.read_table(path).to_pylist() if self.parts() else []
+        merged = {(row["model"], row["variant"], row["prompt_id"]): row for row in [*earlier, *prompts]}
+        _write(path, pa.Table.from_pylist(list(merged.values()), _PROMPTS))
         self._generations.mkdir(exist_ok=True)
 
     def add(self, plan: str, rows: Sequence[dict[str, Any]]) -> None:

@@ -1,6 +1,7 @@
 """The work that a config asks for, checked and planned before any weights are loaded."""
 
 import dataclasses
+import datetime
 import itertools
 from collections.abc import Sequence
 
@@ -8,11 +9,12 @@ from analysis.texts import HUMAN
 from experiments.config import Config
 from experiments.memory import Footprint
 from experiments.planner import Block, RowKey, plan_blocks, row_keys, split_evenly
-from experiments.prompts import Prompt, PromptSet, cut_prompts
+from experiments.prompts import Prompt, Prompter, PromptSet
 from experiments.sources import read_records
 from experiments.store import RunFolder, digest
+from experiments.variants import Variant
 from lm import Checkpoint
-from lm.transformer import outline
+from lm.parameters import outline, resolve_dtype
 
 _HUMAN_TEXTS_PER_PART = 256
 
@@ -21,8 +23,7 @@ _HUMAN_TEXTS_PER_PART = 256
 class Arm:
     """One model with one variant of the prompts. Every strategy runs on every arm."""
 
-    model: str
-    variant: str
+    variant: Variant
     checkpoint: Checkpoint
     prompt_set: PromptSet
 
@@ -32,7 +33,10 @@ class Arm:
 
     @property
     def key(self) -> dict[str, str]:
-        return {"model": self.model, "variant": self.variant}
+        return {"model": self.checkpoint.name, "variant": self.variant.name}
+
+    def __str__(self) -> str:
+        return self.checkpoint.name + ("" if self.variant.name == "default" else f", {self.variant.name}")
 
     @property
     def has_humans(self) -> bool:
@@ -56,18 +60,19 @@ class Work:
         return sum(len(block.prompts) * len(batch) for block in self.blocks for batch in block.batches)
 
 
-def prepare_arms(config: Config) -> list[Arm]:
-    """Open every model and cut its prompts."""
-    checkpoints = [Checkpoint(name) for name in config.model]
-    readers = itertools.tee(read_records(config.data), len(checkpoints))
+def prepare_arms(config: Config, now: datetime.datetime) -> list[Arm]:
+    """Open every model, and make its prompts in every variant."""
+    checkpoints = [Checkpoint(name, config.revision) for name in config.model]
+    prompters = [
+        Prompter(config, checkpoint, variant, now) for checkpoint in checkpoints for variant in config.variants
+    ]
+    # A table's header is recognised by a column that is needed, and a template may not need `data.field`.
+    template = config.variants[0].template
+    needed = config.data.field if config.data.prompt_tokens or not template else template.fields[0]
+    readers = itertools.tee(read_records(config.data.model_copy(update={"field": needed})), len(prompters))
     return [
-        Arm(
-            checkpoint.name,
-            "default",
-            checkpoint,
-            cut_prompts(records, config.data, checkpoint, config.max_new_tokens),
-        )
-        for checkpoint, records in zip(checkpoints, readers, strict=True)
+        Arm(prompter.variant, prompter.checkpoint, prompter.collect(records))
+        for prompter, records in zip(prompters, readers, strict=True)
     ]
 
 
@@ -75,7 +80,9 @@ def plan_work(config: Config, arm: Arm, folder: RunFolder) -> Work:
     """Plan the rows that earlier configs did not store, then leave out the batches that this one has stored."""
     cells, prompts = config.cells, arm.prompts
     longest = max(len(prompt.tokens) for prompt in prompts)
-    footprint = Footprint.of(outline(arm.checkpoint.architecture), longest, config.max_new_tokens)
+    footprint = Footprint.of(
+        outline(arm.checkpoint.architecture, resolve_dtype(config.dtype)), longest, config.max_new_tokens
+    )
     size = footprint.auto_batch_size(len(cells) * config.samples) if config.batch_size == "auto" else config.batch_size
     plan = digest([arm.key, sorted(cell.label for cell in cells), config.samples, len(prompts), size])
     stored = folder.stored(**arm.key)

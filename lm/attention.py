@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from lm.layers import contract
 
@@ -23,12 +23,15 @@ class Memory(NamedTuple):
 
 
 def over_sequence(
-    queries: Float[Array, "p t h g d"], keys: Float[Array, "p t h d"], values: Float[Array, "p t h d"]
+    queries: Float[Array, "p t h g d"],
+    keys: Float[Array, "p t h d"],
+    values: Float[Array, "p t h d"],
+    window: int | None,
 ) -> tuple[Float[Array, "p t h g d"], Memory]:
     """Causal attention within right-padded sequences."""
     memory = Memory(keys.transpose(0, 2, 3, 1), values.transpose(0, 2, 1, 3))
     slots = jnp.arange(keys.shape[1])
-    visible = slots[None, :] <= slots[:, None]
+    visible = _visible(slots[:, None] - slots[None, :], window)
     scores = jnp.where(visible[None, :, None, None], _times_shared(queries, memory.keys), _MASKED)
     return _times_shared(jax.nn.softmax(scores), memory.values), memory
 
@@ -37,6 +40,7 @@ def over_past(
     queries: Float[Array, "p c h g d"],
     keys: Float[Array, "p c h d"],
     values: Float[Array, "p c h d"],
+    window: int | None,
     *,
     prompt: Memory,
     lengths: Int[Array, "p"],
@@ -52,8 +56,9 @@ def over_past(
         jax.lax.dynamic_update_index_in_dim(own.values, values, index, axis=3),
     )
     width = prompt.keys.shape[-1]
-    in_prompt = jnp.arange(width)[None, :] < lengths[:, None]
-    in_own = jnp.arange(own.keys.shape[-1]) <= index
+    before_end = lengths[:, None] - jnp.arange(width)[None, :]
+    in_prompt = (before_end > 0) & _visible(before_end + index, window)
+    in_own = _visible(index - jnp.arange(own.keys.shape[-1]), window)
     scores = [
         jnp.where(in_prompt[:, None, None, None], _times_shared(queries, prompt.keys), _MASKED),
         jnp.where(in_own[None, None, None, None], contract("pchgd,pchdt->pchgt", queries, own.keys), _MASKED),
@@ -61,6 +66,11 @@ def over_past(
     weights = jax.nn.softmax(jnp.concatenate(scores, axis=-1))
     from_prompt = _times_shared(weights[..., :width], prompt.values)
     return from_prompt + contract("pchgt,pchtd->pchgd", weights[..., width:], own.values), own
+
+
+def _visible(distance: Int[Array, "..."], window: int | None) -> Bool[Array, "..."]:
+    """Whether a query sees the key that lies `distance` tokens before it."""
+    return distance >= 0 if window is None else (distance >= 0) & (distance < window)
 
 
 def _times_shared(x: Float[Array, "p c h g i"], shared: Float[Array, "p h i o"]) -> Float[Array, "p c h g o"]:

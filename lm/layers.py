@@ -6,9 +6,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from lm.architecture import Architecture
+from lm.architecture import Architecture, Rotary
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
@@ -42,29 +42,44 @@ class Linear(nnx.Module):
 
 
 class Norm(nnx.Module):
-    """LayerNorm over the last axis."""
+    """LayerNorm or RMSNorm over the last axis."""
 
     def __init__(self, size: int, architecture: Architecture) -> None:
         self.epsilon = architecture.norm_epsilon
-        self.weight = nnx.Param(jnp.ones(size))
-        self.bias = nnx.Param(jnp.zeros(size))
+        self.offset = float(architecture.norm == "rms_plus_one")
+        self.weight = nnx.Param(jnp.ones(size) - self.offset)
+        self.bias = nnx.Param(jnp.zeros(size)) if architecture.norm == "layer" else None
 
     def __call__(self, x: Float[Array, "... size"]) -> Float[Array, "... size"]:
-        x = x - x.mean(axis=-1, keepdims=True)
+        if self.bias is not None:
+            x = x - x.mean(axis=-1, keepdims=True)
         x = x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + self.epsilon)
-        return x * _along_last(self.weight[...], x) + _along_last(self.bias[...], x)
+        x = x * (_along_last(self.weight[...], x) + self.offset)
+        return x if self.bias is None else x + _along_last(self.bias[...], x)
 
 
 class MLP(nnx.Module):
-    """The position-wise network of a block."""
+    """The position-wise network of a block, plain or gated."""
 
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
-        self.activation = architecture.activation
-        self.up = Linear(architecture.width, architecture.mlp_width, bias=True, rngs=rngs)
-        self.down = Linear(architecture.mlp_width, architecture.width, bias=True, rngs=rngs)
+        a = architecture
+        self.activation = a.activation
+        self.gate = Linear(a.width, a.mlp_width, bias=a.mlp_bias, rngs=rngs) if a.gated_mlp else None
+        self.up = Linear(a.width, a.mlp_width, bias=a.mlp_bias, rngs=rngs)
+        self.down = Linear(a.mlp_width, a.width, bias=a.mlp_bias, rngs=rngs)
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        return self.down(ACTIVATIONS[self.activation](self.up(x)))
+        activate = ACTIVATIONS[self.activation]
+        return self.down(activate(self.up(x)) if self.gate is None else activate(self.gate(x)) * self.up(x))
+
+
+def rotate(x: Float[Array, "a b heads size"], positions: Int[Array, "#a #b"], rotary: Rotary) -> Array:
+    """Turn each pair of channels by an angle that grows with the position (Su et al., 2021)."""
+    angles = positions[:, :, None, None].astype(jnp.float32)
+    angles = angles * _along_last(jnp.array(rotary.frequencies), angles)
+    cos, sin, pairs = rotary.gain * jnp.cos(angles), rotary.gain * jnp.sin(angles), len(rotary.frequencies)
+    first, second, rest = jnp.split(x, [pairs, 2 * pairs], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 
 
 def _along_last(vector: Array, x: Array) -> Array:

@@ -17,6 +17,7 @@ class Settings:
 
     def __init__(self, values: Mapping[str, Any], origin: str) -> None:
         self.values = {key: value for key, value in values.items() if value is not None}
+        self.nulls = {key for key, value in values.items() if value is None}
         self.origin = origin
 
     @classmethod
@@ -33,7 +34,7 @@ class Settings:
     @property
     def fingerprint(self) -> str:
         """A digest of the values, but for the note of what wrote them."""
-        values = {key: value for key, value in self.values.items() if key != "transformers_version"}
+        values = {key: value for key, value in self.as_written().items() if key != "transformers_version"}
         return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
@@ -53,6 +54,25 @@ class Settings:
             raise ModelError(f"{self.origin}: {key} must be positive, not {value}")
         return value
 
+    def ids(self, key: str) -> list[int]:
+        """A token id or several, as a list."""
+        value = self.values.get(key, [])
+        ids = value if isinstance(value, list) else [value]
+        if not all(type(token) is int for token in ids):
+            raise ModelError(f"{self.origin}: {key} must be a token id or a list of them, not {value!r}")
+        return ids
+
+    def section(self, key: str) -> "Settings":
+        """The object under `key`, which may be left out."""
+        return Settings(self.get(key, dict, {}), f"{self.origin}, {key}")
+
+    def with_defaults(self, **defaults: Any) -> "Settings":
+        """These settings, with `defaults` for the keys that are absent. A null stays a null."""
+        return Settings(defaults | self.as_written(), self.origin)
+
+    def as_written(self) -> dict[str, Any]:
+        return dict.fromkeys(sorted(self.nulls)) | self.values
+
     def choice(self, key: str, options: Mapping[Any, T], default: Any = None) -> T:
         """What `options` maps the value of `key` to. Any other value is a feature that we lack."""
         value = self.values.get(key, default)
@@ -66,3 +86,7 @@ class Settings:
         """Refuse any of these keys that is set to another value than the one implemented."""
         for key, value in expected.items():
             self.choice(key, {value: True}, value)
+
+
+def to_json(values: Mapping[str, Any]) -> bytes:
+    return json.dumps(values, indent=2, sort_keys=True).encode() + b"\n"

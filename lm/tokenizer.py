@@ -28,6 +28,11 @@ class Tokenizer:
         """What the tokenizer puts before every text: nothing for GPT-2, a start token for Llama."""
 
     @property
+    def size(self) -> int:
+        """One more than the highest id."""
+        return max(self._backend.get_vocab().values()) + 1
+
+    @property
     def fingerprint(self) -> str:
         """A digest of the vocabulary, the merges and the text processing."""
         description = json.dumps(json.loads(self._backend.to_str()), sort_keys=True)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,12 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from lm import attention
-from lm.architecture import Architecture
+from lm.architecture import Architecture, Layer
 from lm.attention import Memory
-from lm.layers import MLP, Linear, Norm
+from lm.layers import MLP, Linear, Norm, rotate
 
-Attend = Callable[[Array, Array, Array], tuple[Array, Memory]]
+Attend = Callable[[Array, Array, Array, int | None], tuple[Array, Memory]]
+"""Takes queries, keys, values and the window. Returns what was attended to, and the keys and values to keep."""
 
 # Whole sequences go through the model about this many tokens at a time, which bounds the activations.
 TOKENS_PER_PASS = 2048
@@ -30,22 +31,35 @@ class Prefix(NamedTuple):
 class Block(nnx.Module):
     """Attention and an MLP, each on the normalised residual stream."""
 
-    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: Architecture, layer: Layer, rngs: nnx.Rngs) -> None:
         a = self.architecture = architecture
+        self.layer = layer
         self.attention_norm = Norm(a.width, a)
-        self.qkv = Linear(a.width, (a.heads + 2 * a.kv_heads) * a.head_size, bias=True, rngs=rngs)
-        self.out = Linear(a.heads * a.head_size, a.width, bias=True, rngs=rngs)
+        self.qkv = Linear(a.width, (a.heads + 2 * a.kv_heads) * a.head_size, bias=a.qkv_bias, rngs=rngs)
+        self.query_norm = Norm(a.head_size, a) if a.query_key_norms else None
+        self.key_norm = Norm(a.head_size, a) if a.query_key_norms else None
+        self.out = Linear(a.heads * a.head_size, a.width, bias=a.out_bias, rngs=rngs)
+        self.attention_output_norm = Norm(a.width, a) if a.output_norms else None
         self.mlp_norm = Norm(a.width, a)
         self.mlp = MLP(a, rngs)
+        self.mlp_output_norm = Norm(a.width, a) if a.output_norms else None
 
-    def __call__(self, x: Float[Array, "a b width"], attend: Attend) -> tuple[Float[Array, "a b width"], Memory]:
+    def __call__(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, Memory]:
+        attended, memory = self._attention(self.attention_norm(x), positions, attend)
+        middle = x + _apply(self.attention_output_norm, attended)
+        fed = self.mlp(self.mlp_norm(x if self.architecture.parallel_residual else middle))
+        return middle + _apply(self.mlp_output_norm, fed), memory
+
+    def _attention(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, Memory]:
         a, rows, dtype = self.architecture, x.shape[:2], self.qkv.weight.dtype
-        heads = self.qkv(self.attention_norm(x)).reshape(*rows, -1, a.head_size)
+        heads = self.qkv(x).reshape(*rows, -1, a.head_size)
         queries, keys, values = jnp.split(heads, [a.heads, a.heads + a.kv_heads], axis=2)
+        queries, keys = _apply(self.query_norm, queries), _apply(self.key_norm, keys)
+        if rotary := self.layer.rotary:
+            queries, keys = rotate(queries, positions, rotary), rotate(keys, positions, rotary)
         queries = a.attention_scale * queries.reshape(*rows, a.kv_heads, -1, a.head_size)
-        attended, memory = attend(queries, keys.astype(dtype), values.astype(dtype))
-        x = x + self.out(attended.reshape(*rows, -1))
-        return x + self.mlp(self.mlp_norm(x)), memory
+        attended, memory = attend(queries, keys.astype(dtype), values.astype(dtype), self.layer.window)
+        return self.out(attended.reshape(*rows, -1)), memory
 
 
 class Transformer(nnx.Module):
@@ -54,8 +68,8 @@ class Transformer(nnx.Module):
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         a = self.architecture = architecture
         self.embedding = Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
-        self.positions = Linear(a.width, a.context_length, bias=False, rngs=rngs)
-        self.blocks = nnx.List([Block(a, rngs) for _ in range(a.layers)])
+        self.positions = Linear(a.width, a.context_length, bias=False, rngs=rngs) if a.learned_positions else None
+        self.blocks = nnx.List([Block(a, layer, rngs) for layer in a.layers])
         self.norm = Norm(a.width, a)
         self.head = None if a.tied_head else Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
 
@@ -116,20 +130,16 @@ class Transformer(nnx.Module):
         return self.logits(hidden), cache
 
     def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
-        x = self.embedding.rows(tokens) + self.positions.rows(positions)
+        x = self.architecture.embedding_scale * self.embedding.rows(tokens)
+        if self.positions is not None:
+            x += self.positions.rows(positions)
         memories = []
         # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
         for block, attend in zip(self.blocks, attends, strict=True):
-            x, memory = block(x, attend)
+            x, memory = block(x, positions, attend)
             memories.append(memory)
         return self.norm(x), tuple(memories)
 
 
-def outline(architecture: Architecture) -> Transformer:
-    """A transformer with the shapes of its weights, and no memory behind them."""
-    return nnx.eval_shape(lambda: Transformer(architecture, nnx.Rngs(0)))
-
-
-def parameters(model: Transformer) -> dict[tuple[Any, ...], Any]:
-    """The model's own `nnx.Param` objects by path, such as ("blocks", 0, "qkv", "weight")."""
-    return {path: node for path, node in nnx.iter_graph(model) if isinstance(node, nnx.Param)}
+def _apply(norm: Norm | None, x: Array) -> Array:
+    return x if norm is None else norm(x)

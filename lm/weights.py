@@ -1,20 +1,20 @@
-"""Fills a transformer from safetensors files, one tensor at a time."""
+"""Reads a transformer's weights from safetensors files, one tensor at a time."""
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import xxhash
 from safetensors import SafetensorError, safe_open
 
 from lm.architecture import Architecture
 from lm.errors import ModelError
-from lm.families import Family, Stored
-from lm.transformer import Transformer, outline, parameters
+from lm.families.family import Family
+from lm.parameters import Parameters, outline, parameters
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
 
@@ -31,39 +31,39 @@ class Weights:
     def __init__(self, files: Sequence[Path], family: Family, architecture: Architecture) -> None:
         self._files, self._family, self._architecture = files, family, architecture
         self._headers = {name: header for file in files for name, header in _read_headers(file).items()}
-        # A tied output layer may be stored a second time.
-        unused = {name for name in self._headers if not re.fullmatch(family.buffers, name)}
-        unused.discard(f"{family.tensors['head'].name}.weight")
-        for parameter, stored, name in self._match(outline(architecture)):
-            self._check(name, parameter.shape[::-1] if stored.transposed else parameter.shape)
-            unused.discard(name)
+        self._head = family.locate("head.weight").name
+        # Arrays with the right shapes and no memory: every stride is zero.
+        self._blanks = {
+            name: np.broadcast_to(np.int8(0), weight.shape)
+            for name, weight in parameters(outline(architecture)).items()
+        }
+        unused = {name for name in self._headers if not re.fullmatch(family.buffers, name)} - {self._head}
+        for name, blank in family.export(self._blanks, architecture):
+            self._check(self._spelling(name), blank.shape)
+            unused.discard(self._spelling(name))
         if unused:
             raise ModelError(
                 f"{files[0].parent} holds tensors that its config.json has no use for: {sorted(unused)[:5]}"
             )
 
     def fingerprint(self) -> str:
-        """A digest of the files' content."""
-        digest: Any = xxhash.xxh3_128()
-        for path in self._files:
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)
-        return digest.hexdigest()
+        return fingerprint_files(self._files)
 
-    def load(self) -> Transformer:
-        model = outline(self._architecture)
-        for parameter, stored, name in self._match(model):
-            tensor = self._read(name)
-            parameter.set_value(jnp.asarray(tensor.T if stored.transposed else tensor, jnp.float32).block_until_ready())
-        return model
+    def read(self, dtype: str) -> Parameters:
+        """The largest tensors go first, while there is most room for their passing copies."""
+        if self._architecture.tied_head and self._head in self._headers:
+            self._check_tie()
+        weights = {}
+        for name in sorted(self._blanks, key=lambda name: -self._blanks[name].size):
+            stored = self._family.locate(name)
+            tensor = stored.to_ours([self._read(part) for part in stored.names()], self._architecture)
+            weights[name] = jax.device_put(tensor.astype(dtype, order="C", copy=False)).block_until_ready()
+            del tensor
+        return weights
 
-    def _match(self, model: Transformer) -> Iterator[tuple[Any, Stored, str]]:
-        """Each parameter of `model`, with how and under what name it is stored."""
-        for (*module, kind), parameter in parameters(model).items():
-            stored = self._family.tensors[".".join("{}" if isinstance(part, int) else part for part in module)]
-            name = f"{stored.name.format(*(part for part in module if isinstance(part, int)))}.{kind}"
-            short = name.removeprefix(self._family.prefix)
-            yield parameter, stored, short if short in self._headers else name
+    def _spelling(self, name: str) -> str:
+        short = name.removeprefix(self._family.prefix)
+        return short if short in self._headers else name
 
     def _check(self, name: str, shape: tuple[int, ...]) -> None:
         if (header := self._headers.get(name)) is None:
@@ -75,10 +75,27 @@ class Weights:
         if header.dtype not in _FLOATS:
             raise ModelError(f"{header.file}: tensor {name!r} is {header.dtype}. Quantised weights are not supported")
 
+    def _check_tie(self) -> None:
+        if not np.array_equal(self._read(self._head), self._read(self._family.locate("embedding.weight").name)):
+            raise ModelError(
+                f"in {self._files[0].parent}, {self._head!r} differs from the embedding that it is tied to. "
+                "Set tie_word_embeddings to false in config.json"
+            )
+
     def _read(self, name: str) -> np.ndarray:
         # Opened anew each time: a file that stays mapped would count towards the process's memory in full.
+        name = self._spelling(name)
         with safe_open(self._headers[name].file, framework="numpy") as tensors:
             return tensors.get_tensor(name)
+
+
+def fingerprint_files(paths: Iterable[Path]) -> str:
+    """A digest of the files' content."""
+    digest: Any = xxhash.xxh3_128()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 def _read_headers(file: Path) -> dict[str, _Header]:

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.hub
 @pytest.fixture(scope="module")
 def gpt2(public_data):
     checkpoint = lm.Checkpoint("openai-community/gpt2")
-    return checkpoint.tokenizer, checkpoint.load()
+    return checkpoint.tokenizer, checkpoint.load("float32")
 
 
 @pytest.mark.parametrize("strategy", ["human", "greedy", "nucleus", "topk"])

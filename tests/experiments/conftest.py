@@ -22,6 +22,7 @@ def study(tmp_path, tiny_gpt2, monkeypatch):
         "data": {"source": "docs.jsonl", "prompt_tokens": 12, "limit": 7},
         "max_new_tokens": 10,
         "batch_size": 12,
+        "dtype": "float32",
         "strategies": ["greedy", "top_p([0.8, 0.95])"],
     }
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(config))

@@ -1,10 +1,15 @@
 import pytest
 
 import lm
-from experiments.config import Data
-from experiments.prompts import cut_prompts
+from experiments.config import Config, Data
+from experiments.prompts import Prompter
 from experiments.sources import Record, read_records
 from tests.tiny import EOS
+
+
+def cut_prompts(records, data, checkpoint, max_new_tokens):
+    config = Config(model=checkpoint.name, data=data, strategies="greedy", max_new_tokens=max_new_tokens)
+    return Prompter(config, checkpoint, config.variants[0], now=None).collect(records)
 
 
 @pytest.fixture

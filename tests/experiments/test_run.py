@@ -102,6 +102,7 @@ def keep_five_records():
         ("seed=1", "seed was 0, now 1"),
         ("max_new_tokens=11", "max_new_tokens was 10, now 11"),
         ("data.prompt_tokens=13", "data.prompt_tokens was 12, now 13"),
+        ("dtype=bfloat16", "dtype was 'float32', now 'bfloat16'"),
         ("model=other", "is no longer listed"),
         (edit_record_three, "record 3 has changed"),
         (keep_five_records, "record 5 no longer gives a prompt"),

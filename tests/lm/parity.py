@@ -34,7 +34,7 @@ def reference_greedy(reference, prompt, new_tokens):
 
 def assert_matches(checkpoint, reference, prompts, new_tokens, tolerance):
     """Greedy tokens of a ragged batch are equal, and decoding, scoring and the plain forward pass all agree."""
-    model = checkpoint.load()
+    model = checkpoint.load("float32")
     rows = decoding.generate(
         model, prompts, ["greedy", "sample"], max_new_tokens=new_tokens, eos_ids=checkpoint.eos_ids
     )

@@ -64,3 +64,17 @@ def test_a_truncated_or_missing_file_is_named(tmp_path, filename):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(lm.ModelError, match="neither a folder nor a Hub id"):
         load(tmp_path / "absent")
+
+
+def test_a_tied_head_that_differs_from_the_embedding_is_refused(tmp_path):
+    tensors = gpt2_tensors()
+    with pytest.raises(lm.ModelError, match="differs from the embedding"):
+        load(write_gpt2(tmp_path, tensors | {"lm_head.weight": -tensors["wte.weight"]}))
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    (write_gpt2(tmp_path) / "model.safetensors").rename(tmp_path / "one.safetensors")
+    index = {"weight_map": {"wte.weight": "one.safetensors", "wpe.weight": "two.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(lm.ModelError, match=r"has no two\.safetensors"):
+        load(tmp_path)

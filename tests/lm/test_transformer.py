@@ -14,7 +14,7 @@ PROMPTS = [[5], [9, 8, 7, 6, 5, 4, 3, 2, 1], [200, 100, 50], [7] * 70, [1, 2]]
 
 @pytest.fixture(scope="module")
 def model(tiny_gpt2):
-    return lm.Checkpoint(str(tiny_gpt2)).load()
+    return lm.Checkpoint(str(tiny_gpt2)).load("float32")
 
 
 def plain_logprobs(model, prompt, tokens):
@@ -46,3 +46,18 @@ def test_scoring_in_chunks_equals_the_plain_forward_pass(model, monkeypatch):
 def test_unscorable_text_is_refused(model, prompt, continuation, message):
     with pytest.raises(lm.ModelError, match=message):
         lm.score(model, [prompt], [continuation])
+
+
+def test_bfloat16_halves_weights_and_cache_but_logits_stay_float32(tiny_gpt2, model):
+    half = lm.Checkpoint(str(tiny_gpt2)).load("bfloat16")
+    prefilled = engine.prefill(half, dict(enumerate(PROMPTS)))
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((half, half.new_cache(prefilled.prefix, 1, 8)))} == {"bfloat16"}
+    assert (prefilled.logits != prefilled.logits.astype("bfloat16")).mean() > 0.99
+    for row in decoding.generate(half, PROMPTS, "sample", max_new_tokens=8):
+        np.testing.assert_allclose(row.logprobs, plain_logprobs(model, PROMPTS[row.prompt_id], row.tokens), atol=0.2)
+
+
+@pytest.mark.parametrize(("backend", "dtype"), [("cpu", "float32"), ("gpu", "bfloat16"), ("tpu", "bfloat16")])
+def test_the_default_dtype_follows_the_device(tiny_gpt2, monkeypatch, backend, dtype):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert lm.Checkpoint(str(tiny_gpt2)).load().embedding.weight.dtype == dtype

@@ -1,0 +1,1 @@
+"""`decodelab train`: from a config to a folder of checkpoints."""

@@ -1,0 +1,68 @@
+"""Starts or resumes a training folder, and keeps its loss log."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from experiments import manifest
+from experiments.config_files import to_yaml
+from experiments.folders import atomic, read_marker, write_json, write_text
+from experiments.training.config import TrainConfig
+from lm.training import layout
+
+LOG = "log.csv"
+_COLUMNS = ("step", "tokens", "learning_rate", "loss", "gradient_norm", "validation_loss")
+# Paths may move and checkpoints may be kept differently. What the paths hold is compared by fingerprint.
+_FREE_TO_CHANGE = {"data", "validation", "model", "tokenizer", "checkpoint_every", "keep"}
+
+
+def previous_marker(folder: Path) -> dict[str, Any] | None:
+    return read_marker(folder / layout.MARKER, layout.FORMAT)
+
+
+def begin(
+    folder: Path, config: TrainConfig, dtype: str, fingerprints: dict[str, Any], files: Mapping[str, bytes]
+) -> None:
+    """Describe the run, unless the checkpoints in `folder` come from another one."""
+    previous = previous_marker(folder)
+    marker: dict[str, Any] = {
+        "format": layout.FORMAT,
+        "settings": config.model_dump(exclude=_FREE_TO_CHANGE) | {"dtype": dtype},
+        "fingerprints": fingerprints,
+        "environments": manifest.environments(previous),
+    }
+    if previous and layout.kept_steps(folder):
+        differences = manifest.changed(previous["settings"], marker["settings"])
+        differences += manifest.changed(previous["fingerprints"], fingerprints, "the fingerprint of the ")
+        manifest.refuse(f"the checkpoints in {folder}", differences)
+    write_json(folder / layout.MARKER, marker)
+    write_text(folder / "config.yaml", to_yaml(config))
+    (description := folder / layout.DESCRIPTION).mkdir(exist_ok=True)
+    for name, content in files.items():
+        with atomic(description / name) as partial:
+            partial.write_bytes(content)
+
+
+class Log:
+    """One line a step, from step 0."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def add(self, **values: float) -> None:
+        print(*(values.get(column, "") for column in _COLUMNS), sep=",", file=self._file, flush=True)
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+
+@contextlib.contextmanager
+def open_log(folder: Path, step: int | None) -> Iterator[Log]:
+    """Continue the log after `step`. Later lines belong to work that was lost, and will be written again."""
+    path = folder / LOG
+    lines = path.read_text(encoding="utf-8").splitlines()[1 : step + 2] if step is not None and path.exists() else []
+    write_text(path, "".join(f"{line}\n" for line in [",".join(_COLUMNS), *lines]))
+    with path.open("a", encoding="utf-8", newline="") as file:
+        yield Log(file)

@@ -1,0 +1,124 @@
+"""Runs or resumes training, and exports its result."""
+
+import dataclasses
+import math
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+from experiments.errors import ExperimentError
+from experiments.folders import exclusive
+from experiments.progress import stderr, token_progress
+from experiments.store import digest
+from experiments.training import corpus, folder
+from experiments.training.config import TrainConfig
+from experiments.training.origin import Origin
+from lm import Checkpoint
+from lm.architecture import Architecture
+from lm.export import write_model
+from lm.parameters import Parameters, outline, parameters, resolve_dtype
+from lm.training import layout
+from lm.training.optimizer import Optimizer
+from lm.training.steps import restore_state, step_writer
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainResult:
+    folder: Path
+    log: pd.DataFrame
+    """The content of `log.csv`."""
+
+
+def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> TrainResult:
+    """Train into the folder `out`, from its latest checkpoint if it has one. Progress goes to standard error."""
+    out, console = Path(out), stderr(quiet)
+    folder.previous_marker(out)
+    texts = corpus.read_texts(config)
+    origin = Origin(config, texts.training)
+    stream, held_out = (corpus.token_stream(part, origin.checkpoint) for part in texts)
+    windows = corpus.Windows(stream, config)
+    optimizer = _optimizer(config, origin.checkpoint.architecture)
+    fingerprints = origin.fingerprints() | {f"{part} text": digest(text) for part, text in texts._asdict().items()}
+    shapes = parameters(outline(optimizer.architecture))
+    per_step = config.accumulation * config.batch_size * config.context
+    console.print(
+        f"{sum(weight.size for weight in shapes.values()):,} parameters; {len(stream):,} training tokens, "
+        f"seen {config.steps * per_step / len(stream):.1f} times; {len(held_out):,} validation tokens"
+    )
+
+    with exclusive(out):
+        folder.begin(out, config, optimizer.dtype, fingerprints, origin.files)
+        done = max(layout.kept_steps(out), default=None)
+        if done is None:
+            state = optimizer.start(origin.weights())
+        else:
+            console.print(f"Resuming after step {done:,} of {config.steps:,}")
+            state = restore_state(out, done, jax.eval_shape(optimizer.start, shapes))
+        steps = range(0 if done is None else done + 1, config.steps + 1)
+        with (
+            step_writer(out, config.keep) as writer,
+            folder.open_log(out, done) as log,
+            token_progress(console, "Training", config.steps - (done or 0)) as advance,
+        ):
+            for step in steps:
+                values = {}
+                if step:
+                    state, loss, norm = optimizer.update(state, windows.batch(step))
+                    values = {
+                        "learning_rate": float(optimizer.rate(step)),
+                        "loss": float(loss),
+                        "gradient_norm": float(norm),
+                    }
+                    advance(per_step, 1, f"step {step:,}, loss {values['loss']:.3f}")
+                if keeping := step % config.checkpoint_every == 0 or step == config.steps:
+                    values["validation_loss"] = _validation_loss(optimizer, state.weights, held_out, config)
+                _refuse_divergence(values, step, out)
+                log.add(step=step, tokens=step * per_step, **values)
+                if keeping:
+                    log.sync()
+                    writer.save(step, state)
+                    console.print(f"Step {step:,}: validation loss {values['validation_loss']:.3f}")
+    return TrainResult(out, pd.read_csv(out / folder.LOG))
+
+
+def export(model: str | Path, out: str | Path) -> None:
+    """Write a training folder's latest step, a kept step, or any other model as a Hugging Face folder."""
+    checkpoint, out = Checkpoint(str(model)), Path(out)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ExperimentError(f"{out} is not empty. Give --out a new or empty folder")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as staging:
+        write_model(checkpoint, Path(staging, "model"))
+        Path(staging, "model").replace(out)
+
+
+def _optimizer(config: TrainConfig, architecture: Architecture) -> Optimizer:
+    return Optimizer(
+        architecture=architecture,
+        dtype=resolve_dtype(config.dtype),
+        warmup_steps=int(config.warmup * config.steps),
+        final_learning_rate=config.decay_to * config.learning_rate,
+        **config.model_dump(include={"steps", "learning_rate", "weight_decay", "clip_norm", "beta1", "beta2"}),
+    )
+
+
+def _validation_loss(optimizer: Optimizer, weights: Parameters, stream: corpus.Tokens, config: TrainConfig) -> float:
+    """Total loss over total tokens, in nats."""
+    batches = corpus.validation_batches(stream, config)
+    total = sum(np.asarray(optimizer.losses(weights, windows), np.float64)[real].sum() for windows, real in batches)
+    return float(total / (len(stream) - 1))
+
+
+def _refuse_divergence(values: dict[str, float], step: int, out: Path) -> None:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            fault = f"the {name.replace('_', ' ')} is {'NaN' if math.isnan(value) else value} at step {step}."
+            if kept := layout.kept_steps(out):
+                fault += f" The last good checkpoint is {out / layout.STEPS / str(kept[-1])}."
+            raise ExperimentError(
+                f"training diverged: {fault} Lower learning_rate and train into a new --out; "
+                "`model:` can start it from a checkpoint"
+            )

@@ -1,0 +1,64 @@
+"""Prompt templates and prefills. Each pairing of the two is a variant of the prompts."""
+
+import itertools
+import string
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import xxhash
+
+Choices = str | list[str] | dict[str, str] | None
+"""One text, several, or several by name."""
+
+_SHOWN = 32
+
+
+class Template:
+    """Text with `{field}` slots. A slot is a name and nothing else, so a template can run no code."""
+
+    def __init__(self, text: str) -> None:
+        advice = "Write a field as {name}, and a literal brace as {{ or }}"
+        try:
+            self._pieces = list(string.Formatter().parse(text))
+        except ValueError as error:
+            raise ValueError(f"{error}. {advice}") from None
+        self.fields = [field for _, field, _, _ in self._pieces if field is not None]
+        if not self.fields or not all(self.fields) or any(spec or cast for _, _, spec, cast in self._pieces):
+            raise ValueError(f"{text[:60]!r} must name one or more of a record's fields. {advice}")
+
+    def fill(self, lookup: Callable[[str], str]) -> str:
+        return "".join(literal + ("" if field is None else lookup(field)) for literal, field, _, _ in self._pieces)
+
+
+class Variant(NamedTuple):
+    name: str
+    template: Template | None
+    prefill: str
+
+
+def expand(templates: Choices, prefills: Choices) -> list[Variant]:
+    """Every pairing. A variant's name never depends on its place in a list, so lists can grow and be reordered."""
+    pairs = itertools.product(_named("template", templates).items(), _named("prefill", prefills).items())
+    variants = [
+        Variant(
+            " + ".join(filter(None, (first, second))) or "default", Template(template) if template else None, prefill
+        )
+        for (first, template), (second, prefill) in pairs
+    ]
+    if not variants:
+        raise ValueError("an empty list of templates or prefills gives no prompts")
+    if len({variant.name for variant in variants}) < len(variants):
+        raise ValueError("two pairings of a template and a prefill have the same name")
+    return variants
+
+
+def _named(kind: str, choices: Choices) -> Mapping[str, str]:
+    """Texts without names are named by their content. An empty one stands for none."""
+    if isinstance(choices, dict):
+        return choices
+    texts = choices if isinstance(choices, list) else [choices or ""]
+    return {f"{kind}({_abbreviated(text)})" if text else "": text for text in texts}
+
+
+def _abbreviated(text: str) -> str:
+    return repr(text) if len(text) <= _SHOWN else f"{text[:_SHOWN]!r}... {xxhash.xxh32_hexdigest(text.encode())}"

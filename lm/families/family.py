@@ -1,0 +1,82 @@
+"""What makes a model family: a translation of its `config.json`, and a table of its tensors' names."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lm.architecture import Architecture
+from lm.errors import ModelError
+from lm.settings import Settings
+
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+class Stored(NamedTuple):
+    """Where and how a checkpoint keeps one of our modules' `weight` and `bias`.
+
+    Our weights are [outputs, inputs], and `qkv` holds all queries, then all keys, then all values. Stored, a
+    weight may be `transposed`; `qkv` may be ordered `by_head`, or lie `apart` in three tensors.
+    """
+
+    name: str
+    """`{layer}` stands for the block's number, and `{part}` for q, k or v."""
+    layout: Literal["same", "transposed", "by_head", "apart"] = "same"
+
+    def names(self) -> list[str]:
+        return [self.name.format(part=part) for part in ("qkv" if self.layout == "apart" else " ")]
+
+    def to_ours(self, tensors: Sequence[np.ndarray], a: Architecture) -> np.ndarray:
+        if self.layout == "apart":
+            return np.concatenate(tensors)
+        (tensor,) = tensors
+        if self.layout == "by_head":
+            return tensor.reshape(a.heads, 3, -1).swapaxes(0, 1).reshape(tensor.shape)
+        return tensor.T if self.layout == "transposed" else tensor
+
+    def from_ours(self, tensor: np.ndarray, a: Architecture) -> list[np.ndarray]:
+        if self.layout == "apart":
+            return np.split(tensor, [a.heads * a.head_size, (a.heads + a.kv_heads) * a.head_size])
+        if self.layout == "by_head":
+            return [tensor.reshape(3, a.heads, -1).swapaxes(0, 1).reshape(tensor.shape)]
+        return [tensor.T if self.layout == "transposed" else tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    translate: Callable[[Settings], Architecture]
+    prefix: str
+    """Starts every name but the output layer's, unless the checkpoint was saved without that layer."""
+    tensors: Mapping[str, Stored]
+    """By our module's name, with no `blocks.N.` before it."""
+    buffers: str
+    """Matches the tensors that are constants, not weights."""
+
+    def locate(self, parameter: str) -> Stored:
+        """How one of our parameters, such as `blocks.3.mlp.up.bias`, is stored."""
+        *path, kind = parameter.split(".")
+        layer, module = (path[1], path[2:]) if path[0] == "blocks" else ("", path)
+        stored = self.tensors[".".join(module)]
+        return stored._replace(name=f"{stored.name.replace('{layer}', layer)}.{kind}")
+
+    def export(self, weights: Mapping[str, np.ndarray], architecture: Architecture) -> Iterator[tuple[str, np.ndarray]]:
+        """Our parameters under this family's names and layouts."""
+        for parameter, weight in weights.items():
+            stored = self.locate(parameter)
+            yield from zip(stored.names(), stored.from_ours(weight, architecture), strict=True)
+
+
+def share(config: Settings, total: int, among: int, what: str) -> int:
+    """Divide exactly, or refuse the config."""
+    if total % among:
+        raise ModelError(f"{config.origin}: {total} {what} cannot be split among {among} heads")
+    return total // among

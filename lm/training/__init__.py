@@ -1,0 +1,1 @@
+"""Training: the optimiser step, new models and tokenizers, and orbax checkpoints."""

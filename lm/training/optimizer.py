@@ -1,0 +1,76 @@
+"""One step of training: the next-token loss, its gradient, and AdamW."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from lm.architecture import Architecture
+from lm.parameters import Parameters, assemble
+
+
+class State(NamedTuple):
+    weights: Parameters
+    """Always float32."""
+    optimizer: optax.OptState
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    """AdamW with a linear warm-up, a cosine decay, and clipping of the gradient's global norm."""
+
+    architecture: Architecture
+    dtype: str
+    """Of the matrix products."""
+    steps: int
+    learning_rate: float
+    final_learning_rate: float
+    warmup_steps: int
+    weight_decay: float
+    clip_norm: float
+    beta1: float
+    beta2: float
+
+    def rate(self, step: int | Array) -> Array:
+        """The learning rate of update number `step`, from 1. It peaks at `warmup_steps`."""
+        schedule = optax.warmup_cosine_decay_schedule(
+            0.0, self.learning_rate, self.warmup_steps, self.steps, self.final_learning_rate
+        )
+        return jnp.asarray(schedule(step))
+
+    def start(self, weights: Parameters) -> State:
+        return State(weights, self._transformation().init(weights))
+
+    @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+    def update(self, state: State, windows: Int[Array, "parts rows length"]) -> tuple[State, Array, Array]:
+        """Take one step on the mean loss of all `windows`, a part at a time. Also return that loss and the norm."""
+
+        def accumulate(total: tuple[Array, Parameters], part: Array) -> tuple[tuple[Array, Parameters], None]:
+            share = jax.value_and_grad(lambda weights: self.losses(weights, part).mean() / len(windows))(state.weights)
+            return jax.tree.map(jnp.add, total, share), None
+
+        zero = jnp.float32(0), jax.tree.map(jnp.zeros_like, state.weights)
+        (loss, gradient), _ = jax.lax.scan(accumulate, zero, windows)
+        updates, optimizer = self._transformation().update(gradient, state.optimizer, state.weights)
+        weights = jax.tree.map(jnp.add, state.weights, updates)
+        return State(weights, optimizer), loss, optax.tree.norm(gradient)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def losses(self, weights: Parameters, windows: Int[Array, "rows length"]) -> Float[Array, "rows length-1"]:
+        """The negative log-probability of every token of each window but its first."""
+        model = assemble(self.architecture, {name: weight.astype(self.dtype) for name, weight in weights.items()})
+        return optax.softmax_cross_entropy_with_integer_labels(model(windows[:, :-1]), windows[:, 1:])
+
+    def _transformation(self) -> optax.GradientTransformation:
+        adamw = optax.adamw(
+            lambda done: self.rate(done + 1),
+            self.beta1,
+            self.beta2,
+            weight_decay=self.weight_decay,
+            mask=lambda weights: {name: weight.ndim > 1 for name, weight in weights.items()},
+        )
+        return optax.chain(optax.clip_by_global_norm(self.clip_norm), adamw)

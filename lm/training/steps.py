@@ -1,0 +1,69 @@
+"""Orbax checkpoints. A step holds `weights` and, apart from them, the `optimizer`'s state."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from orbax.checkpoint.checkpoint_managers import LatestN
+
+from lm.architecture import Architecture
+from lm.errors import ModelError
+from lm.parameters import Parameters, outline, parameters
+from lm.training import layout
+from lm.training.optimizer import State
+from lm.weights import fingerprint_files
+
+
+class StepWeights:
+    """The weights of one kept step."""
+
+    def __init__(self, step: Path, architecture: Architecture) -> None:
+        self._folder, self._architecture = step / "weights", architecture
+
+    def fingerprint(self) -> str:
+        return fingerprint_files(sorted(path for path in self._folder.rglob("*") if path.is_file()))
+
+    def read(self, dtype: str) -> Parameters:
+        return _restore(self._folder, parameters(outline(self._architecture, dtype)))
+
+
+class StepWriter:
+    """Saves steps, each whole or not at all, and then deletes all but the latest `keep`."""
+
+    def __init__(self, manager: ocp.CheckpointManager) -> None:
+        self._manager = manager
+
+    def save(self, step: int, state: State) -> None:
+        items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
+        self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+
+
+@contextlib.contextmanager
+def step_writer(folder: Path, keep: int | None) -> Iterator[StepWriter]:
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=LatestN(keep), enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    with ocp.CheckpointManager((folder / layout.STEPS).resolve(), options=options) as manager:
+        yield StepWriter(manager)
+
+
+def restore_state(folder: Path, step: int, shapes: State) -> State:
+    home = (folder / layout.STEPS / str(step)).resolve()
+    return State(**{name: _restore(home / name, tree) for name, tree in shapes._asdict().items()})
+
+
+def _restore(path: Path, shapes: Any) -> Any:
+    """Onto this process's device, whatever devices the arrays were saved from."""
+    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
+    try:
+        with ocp.StandardCheckpointer() as checkpointer:
+            return checkpointer.restore(path, target)
+    except Exception as error:  # orbax passes on whatever its storage raised, at times as a bare Exception
+        cause = str(error).partition("\n")[0][:200]
+        raise ModelError(
+            f"the checkpoint {path.parent} is damaged ({cause}). Delete it to go back to the one before"
+        ) from None
