@@ -1,6 +1,7 @@
 """The `decodelab` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import contextlib
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -83,6 +84,8 @@ def export(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model writes more than a legacy locale can show
     app()
 
 

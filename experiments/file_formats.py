@@ -56,7 +56,7 @@ def _read_csv(file: BinaryIO, field: str) -> Entries:
     del head
     fitting = (d for d in ",;\t" if any(same_name(name, field) for name in next(csv.reader([first], delimiter=d), [])))
     reader = csv.reader(lines, delimiter=next(fitting, ","), strict=True)
-    rows = (row for row in reader if any(row))
+    rows = (row for row in reader if "".join(row).strip())
     try:
         header = next(rows, [])
         if header and sum(same_name(name, field) for name in header) != 1:

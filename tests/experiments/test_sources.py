@@ -29,7 +29,7 @@ FILES = {
     "a.json": json.dumps([{"text": text} for text in TEXTS], indent=2).encode(),
     "strings.json": json.dumps(TEXTS).encode(),
     "a.csv": as_csv().encode(),
-    "excel.csv": (as_csv(";", " Text") + ";\r\n").encode("utf-8-sig"),
+    "excel.csv": (as_csv(";", " Text") + ";\r\n  \r\n").encode("utf-8-sig"),
     "a.tsv": as_csv("\t").encode(),
     "a.parquet": pd.DataFrame({"text": TEXTS}).to_parquet(),
 }
