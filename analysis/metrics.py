@@ -12,6 +12,7 @@ import pandas as pd
 from analysis.likelihood import perplexity
 from analysis.repetition import repetition, repetition_degen
 from analysis.self_bleu import self_bleu
+from analysis.speculation import acceptance_rate
 from analysis.texts import CELL, Estimate, Texts
 from analysis.zipf import zipf
 
@@ -35,6 +36,7 @@ METRICS = {
     "zipf": Metric(zipf, "Zipf"),
     "repetition": Metric(repetition, "Repetition\n%", 1, is_rate=True),
     "repetition_degen": Metric(repetition_degen, "Degen\nrep. %", 1, is_rate=True),
+    "acceptance_rate": Metric(acceptance_rate, "Accepted\n%", 1, is_rate=True),
 }
 
 

@@ -43,7 +43,7 @@ def time_decodelab(model_name: str, source: str) -> tuple[Timing, list[list[int]
     import jax
 
     from experiments.config import Config, Data
-    from experiments.rows import generated_rows
+    from experiments.rows import RowMaker
     from experiments.store import RunFolder
     from experiments.study import plan_work, prepare_arms
 
@@ -59,7 +59,7 @@ def time_decodelab(model_name: str, source: str) -> tuple[Timing, list[list[int]
         raise SystemExit(f"the workload needs {PROMPTS} prompts, and {source} gives {arm.prompt_set}")
     with tempfile.TemporaryDirectory() as empty:
         work = plan_work(config, arm, RunFolder(Path(empty)))
-    model = arm.checkpoint.load(config.dtype)
+    maker = RowMaker(arm.lineup, arm.lineup.decoder(lambda checkpoint: checkpoint.load(config.dtype)), "default")
 
     spans: list[tuple[float, float]] = []
 
@@ -69,7 +69,7 @@ def time_decodelab(model_name: str, source: str) -> tuple[Timing, list[list[int]
 
     jax.monitoring.register_event_time_span_listener(on_span)
     start = time.perf_counter()
-    batches = [rows for block in work.blocks for rows in generated_rows(config, arm, model, block, lambda *_: None)]
+    batches = [rows for block in work.blocks for rows in maker.batches(block)]
     seconds = time.perf_counter() - start
     tokens = sum(len(row["tokens"]) for rows in batches for row in rows)
     timing = Timing(f"decodelab, jax {jax.__version__}", len(batches[0]), tokens, seconds, _covered(spans), _peak())

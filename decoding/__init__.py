@@ -1,32 +1,45 @@
 """Decoding strategies under `jit`, for any JAX model that offers the `LanguageModel` protocol."""
 
-from decoding import rules as _rules
-from decoding.engine import Generation, generate
-from decoding.errors import DecodingError, StrategyError
-from decoding.notation import SAMPLE as _SAMPLE
-from decoding.notation import parse
-from decoding.protocol import LanguageModel
-from decoding.strategy import Grid, Strategy
-from decoding.strategy import Term as _Term
+import typing as _typing
 
-sample = _SAMPLE
-greedy = _Term(_rules.Greedy)()
-temperature = _Term(_rules.Temperature)
-top_k = _Term(_rules.TopK)
-top_p = _Term(_rules.TopP)
+from decoding import catalogue as _catalogue
+from decoding.engine import generate
+from decoding.errors import DecodingError, StrategyError
+from decoding.generation import Generation
+from decoding.notation import parse
+from decoding.piece import Probability, Range
+from decoding.protocol import LanguageModel, LookaheadModel
+from decoding.rule import Context, Draw, Rule, keep
+from decoding.strategy import Grid, Strategy, Term
+from decoding.vocabulary import Vocabulary
+
+# The notation's names as Python values: a grid for what takes no arguments, and a function for the rest.
+_NOTATION = {"sample": parse("sample")} | {
+    name: Term(piece) if piece.parameters() else Term(piece)() for name, piece in _catalogue.BUILTIN.items()
+}
+globals().update(_NOTATION)
 
 __all__ = [
+    "Context",
     "DecodingError",
+    "Draw",
     "Generation",
     "Grid",
     "LanguageModel",
+    "LookaheadModel",
+    "Probability",
+    "Range",
+    "Rule",
     "Strategy",
     "StrategyError",
+    "Term",
+    "Vocabulary",
     "generate",
-    "greedy",
+    "keep",
     "parse",
-    "sample",
-    "temperature",
-    "top_k",
-    "top_p",
+    *_NOTATION,
 ]
+
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.Any: ...

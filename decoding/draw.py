@@ -1,18 +1,16 @@
-"""One row's step: apply its rules, draw a token, and record how it came about."""
+"""Draws one row's token, and records how it came about."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from decoding.distribution import Softmax
 from decoding.rule import Context, Draw, Logits
-from decoding.strategy import Strategy
 from decoding.threshold import masked_sum
 
-_BLOCK = 256
-_UNDERFLOW = -200.0  # exp of this is zero in float32; flooring -inf to it avoids 0 * inf
+BLOCK = 256
 
 
 def categorical(key: PRNGKeyArray, logits: Logits) -> tuple[Int[Array, ""], Float[Array, ""]]:
@@ -22,50 +20,48 @@ def categorical(key: PRNGKeyArray, logits: Logits) -> tuple[Int[Array, ""], Floa
     Gumbel-max, for some 500 noise values in place of one for each token. Unlike an inverse CDF, it almost
     never changes its answer when rounding moves the logits a little.
     """
-    blocks = jnp.pad(logits - logits.max(), (0, -logits.size % _BLOCK), constant_values=-jnp.inf)
-    blocks = blocks.reshape(-1, _BLOCK)
+    blocks = in_blocks(logits - logits.max())
     masses = jnp.exp(blocks).sum(axis=1)
+    noise = gumbel(key, (BLOCK + masses.size,))
+    block = jnp.argmax(jnp.log(masses) + noise[BLOCK:])
+    offset = jnp.argmax(blocks[block] + noise[:BLOCK])
+    return block * BLOCK + offset, blocks[block, offset] - jnp.log(masses.sum())
+
+
+def in_blocks(logits: Logits) -> Float[Array, "blocks BLOCK"]:
+    return jnp.pad(logits, (0, -logits.size % BLOCK), constant_values=-jnp.inf).reshape(-1, BLOCK)
+
+
+def gumbel(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     # The default mode's noise is too short-tailed to pick what lies 20 nats below the top.
-    noise = jax.random.gumbel(key, (_BLOCK + masses.size,), jnp.float32, mode="high")
-    block = jnp.argmax(jnp.log(masses) + noise[_BLOCK:])
-    offset = jnp.argmax(blocks[block] + noise[:_BLOCK])
-    return block * _BLOCK + offset, blocks[block, offset] - jnp.log(masses.sum())
+    return jax.random.gumbel(key, shape, jnp.float32, mode="high")
 
 
-def start_states(strategy: Strategy, context: Context) -> tuple[Any, ...]:
-    """The state of each of a row's rules before its first step."""
-    return tuple(rule.start(own) for rule, own in zip(strategy.rules, _contexts(strategy, context), strict=True))
+def draw_key(context: Context) -> PRNGKeyArray:
+    """The random stream of the draw itself. The rules have the streams from 1."""
+    return jax.random.fold_in(context.key, 0)
 
 
-def choose(
-    strategy: Strategy, states: tuple[Any, ...], logits: Logits, context: Context
-) -> tuple[Draw, tuple[Any, ...]]:
-    """Draw a row's next token, and advance its rules' states.
+def sample(logits: Logits, shaped: Logits, context: Context) -> Draw:
+    """Draw from `shaped`, which the rules made of the model's `logits`."""
+    return record(logits, shaped, *categorical(draw_key(context), shaped))
 
-    If the logits hold NaN or no token is left, one of the draw's log-probabilities is not finite.
-    """
-    chain = list(zip(strategy.rules, states, _contexts(strategy, context), strict=True))
-    shaped = logits
-    for rule, state, own in chain:
-        shaped = rule.apply(shaped, state, own)
-    token, sampler_logprob = categorical(jax.random.fold_in(context.key, 0), shaped)
 
-    centred = logits - logits.max()
-    weights = jnp.exp(centred)
-    total = weights.sum()
-    kept = shaped > -jnp.inf
-    draw = Draw(
-        token=token,
-        logprob=centred[token] - jnp.log(total),
+def record(logits: Logits, shaped: Logits, token: Array, sampler_logprob: Array) -> Draw:
+    """The trace of a token that follows the law of `shaped`."""
+    law, kept = Softmax.of(logits), shaped > -jnp.inf
+    return dataclasses.replace(
+        record_choice(logits, token),
         sampler_logprob=sampler_logprob,
-        entropy=jnp.log(total) - (weights * jnp.maximum(centred, _UNDERFLOW)).sum() / total,
         kept_size=kept.sum(dtype=jnp.int32),
-        kept_mass=jnp.minimum(masked_sum(weights, kept) / total, 1.0),
+        kept_mass=jnp.minimum(masked_sum(law.weights, kept) / law.total, 1.0),
     )
-    return draw, tuple(rule.update(state, draw, own) for rule, state, own in chain)
 
 
-def _contexts(strategy: Strategy, context: Context) -> list[Context]:
-    """Give each rule its own random stream. Stream 0 is the draw's, whatever the chain."""
-    streams = range(1, len(strategy.rules) + 1)
-    return [dataclasses.replace(context, key=jax.random.fold_in(context.key, stream)) for stream in streams]
+def record_choice(logits: Logits, tokens: Array) -> Draw:
+    """The trace of tokens that a search chose. Only the model's own numbers have a meaning."""
+    law = Softmax.of(logits)
+    entropy = jnp.broadcast_to(law.entropy, tokens.shape)
+    return dataclasses.replace(
+        Draw.blank(tokens.shape), token=tokens, logprob=law.logprob(logits[tokens]), entropy=entropy
+    )

@@ -3,27 +3,33 @@
 import ast
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from decoding.catalogue import BUILTIN
 from decoding.errors import StrategyError
-from decoding.rules import BUILTIN
+from decoding.piece import Piece
 from decoding.strategy import Grid, Strategy, Term
 
 Strategies = str | Strategy | Iterable["Strategies"]
+
+Known = Mapping[str, type[Piece]]
 
 SAMPLE = Grid([Strategy()])
 MAX_RULES = 64
 
 
-def parse(strategies: Strategies) -> Grid:
-    """Expand an expression, or any nesting of expressions and grids, into its distinct cells."""
+def parse(strategies: Strategies, rules: Known | None = None) -> Grid:
+    """Expand an expression, or any nesting of expressions and grids, into its distinct cells.
+
+    `rules` holds classes of one's own, by the names that the expressions use.
+    """
     if isinstance(strategies, Strategy):
         return Grid([strategies])
     if not isinstance(strategies, str):
-        return Grid(cell for entry in strategies for cell in parse(entry))
+        return Grid(cell for entry in strategies for cell in parse(entry, rules))
     try:
-        return _chain(_syntax(strategies))
+        return _chain(_syntax(strategies), {**BUILTIN, **(rules or {})})
     except StrategyError as error:
         raise StrategyError(f"in strategy {strategies[:200]!r}: {error}") from None
 
@@ -39,35 +45,39 @@ def _syntax(expression: str) -> ast.expr:
         raise StrategyError(f"{reason}. Write it like temperature(0.9) | top_p([0.9, 0.95])") from None
 
 
-def _chain(node: ast.expr) -> Grid:
+def _chain(node: ast.expr, known: Known) -> Grid:
     match node:
         case ast.BinOp(left, ast.BitOr(), right):
-            return _chain(left) | _chain(right)
+            return _chain(left, known) | _chain(right, known)
         case ast.Name(name):
-            return _term(name, [], {})
+            return _term(name, [], {}, known)
         case ast.Call(ast.Name(name), args, keywords):
             named = {keyword.arg: _literal(keyword.value) for keyword in keywords if keyword.arg}
             if len(named) < len(keywords):
                 raise StrategyError(f"{name}: write each named argument once, as name=value")
-            return _term(name, [_literal(arg) for arg in args], named)
+            return _term(name, [_literal(arg) for arg in args], named, known)
     raise StrategyError("expected rules joined by |, like temperature(0.9) | top_p(0.95)")
 
 
-def _term(name: str, args: list[Any], named: dict[str, Any]) -> Grid:
+def _term(name: str, args: list[Any], named: dict[str, Any], known: Known) -> Grid:
     if name == "sample":
         if args or named:
             raise StrategyError("sample takes no arguments. Chain rules instead: temperature(0.9) | top_k(40)")
         return SAMPLE
-    if name not in BUILTIN:
-        known = sorted([*BUILTIN, "sample"])
-        nearest = difflib.get_close_matches(name.lower(), known, n=1)
+    if name not in known:
+        names = sorted([*known, "sample"])
+        nearest = difflib.get_close_matches(name.lower(), names, n=1)
         hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-        raise StrategyError(f"unknown rule {name!r}. {hint}The rules are {', '.join(known)}")
-    return Term(BUILTIN[name])(*args, **named)
+        raise StrategyError(f"unknown rule {name!r}. {hint}The rules are {', '.join(names)}")
+    return Term(known[name])(*args, **named)
 
 
 def _literal(node: ast.expr) -> Any:
     try:
-        return ast.literal_eval(node)
+        value = ast.literal_eval(node)
     except (ValueError, TypeError, RecursionError, OverflowError):
-        raise StrategyError("an argument must be a plain value, or a list of them for a grid") from None
+        raise StrategyError("an argument must be a plain value, or a list of them for a grid. Quote text") from None
+    for part in ast.walk(node):
+        if isinstance(part, ast.Dict) and len(ast.literal_eval(part)) < len(part.keys):
+            raise StrategyError("a mapping gives a key twice")
+    return value

@@ -1,6 +1,6 @@
 """What the decoding loop asks of a model."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from jaxtyping import Array, Float, Int, PyTree
 
@@ -32,3 +32,34 @@ class LanguageModel(Protocol):
         self, prefix: Any, cache: Any, tokens: Int[Array, "prompts copies"], index: Int[Array, ""]
     ) -> tuple[Float[Array, "prompts copies vocab"], PyTree]:
         """Append each row's generated token number `index`. Return the next logits and the new cache."""
+
+
+@runtime_checkable
+class LookaheadModel(LanguageModel, Protocol):
+    """A model that can also read tokens without keeping them, as contrastive search and speculation need.
+
+    `index` is how many generated tokens each row has behind it. What its cache holds from there on must not count.
+    """
+
+    def propose(
+        self,
+        prefix: Any,
+        cache: Any,
+        tokens: Int[Array, "prompts copies n"],
+        index: Int[Array, "prompts copies"],
+        *,
+        in_sequence: bool,
+    ) -> tuple[Float[Array, "prompts copies n width"], PyTree]:
+        """Read tokens that follow one another, or else are alternatives for one position.
+
+        Return their final hidden states, and what `commit` needs, with leaves that start [prompts, copies, n].
+        """
+
+    def commit(self, cache: Any, pending: Any, index: Int[Array, "prompts copies"]) -> PyTree:
+        """Store proposed tokens from `index` on, and return the new cache."""
+
+    def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
+        """The logits that follow from final hidden states."""
+
+    def prompt_states(self, prefix: Any) -> Float[Array, "prompts length width"]:
+        """The final hidden states of the right-padded prompts."""

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from decoding.errors import StrategyError
+from decoding.piece import Piece
 from decoding.rule import Rule
 
 MAX_CELLS = 10_000
@@ -19,19 +20,37 @@ MAX_CELLS = 10_000
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Strategy:
-    """One cell of a grid: rules that apply left to right, followed by one draw."""
+    """One cell of a grid: rules that apply left to right, followed by one draw or by a search method."""
 
     rules: tuple[Rule, ...] = ()
+    search: Any = None
+
+    @property
+    def pieces(self) -> tuple[Piece, ...]:
+        return self.rules if self.search is None else (*self.rules, self.search)
+
+    def then(self, following: "Strategy") -> "Strategy":
+        """Chain two strategies, unless the pair has no meaning."""
+        if self.search:
+            if following.pieces:
+                raise StrategyError(
+                    f"{self.search.name} is a search method, so it must come last: write rules before it"
+                )
+            return self
+        for rule in self.rules if following.search else ():
+            if reason := following.search.objection(rule):
+                raise StrategyError(f"{rule.name} cannot be combined with {following.search.name}: {reason}")
+        return Strategy(self.rules + following.rules, following.search)
 
     @property
     def label(self) -> str:
         """The canonical expression, which parses back to this strategy."""
-        return " | ".join(rule.label for rule in self.rules) or "sample"
+        return " | ".join(piece.label for piece in self.pieces) or "sample"
 
     @property
     def family(self) -> str:
         """The label without its arguments."""
-        return " | ".join(rule.name for rule in self.rules) or "sample"
+        return " | ".join(piece.name for piece in self.pieces) or "sample"
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -41,7 +60,7 @@ class Strategy:
         """
         uses: collections.Counter[str] = collections.Counter()
         columns = {}
-        for rule in self.rules:
+        for rule in self.pieces:
             uses[rule.name] += 1
             stem = rule.name if uses[rule.name] == 1 else f"{rule.name}_{uses[rule.name]}"
             for position, field in enumerate(rule.parameters()):
@@ -61,7 +80,7 @@ class Grid:
 
     def __or__(self, other: "Grid") -> "Grid":
         _check_size(len(self) * len(other))
-        return Grid(Strategy(first.rules + second.rules) for first in self for second in other)
+        return Grid(first.then(second) for first in self for second in other)
 
     def __iter__(self) -> Iterator[Strategy]:
         return iter(self._cells)
@@ -77,15 +96,15 @@ class Grid:
 
 
 class Term:
-    """A rule as the notation writes it. Calling it gives a grid, with one axis for each list argument."""
+    """A rule or search method as the notation writes it. A call gives a grid, with an axis for each list."""
 
-    def __init__(self, rule: type[Rule]) -> None:
+    def __init__(self, rule: type[Piece]) -> None:
         self._rule = rule
         self.__doc__ = rule.__doc__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Grid:
         signature = inspect.signature(self._rule.__init__)
-        usage = f"{self._rule.name}({', '.join(field.name for field in self._rule.parameters())})"
+        usage = self._rule.usage()
         try:
             arguments = signature.bind(None, *args, **kwargs).arguments
         except TypeError as error:
@@ -96,7 +115,8 @@ class Term:
             raise StrategyError(f"{usage}: an empty list gives no cells")
         _check_size(math.prod(map(len, axes)))
         settings = (dict(zip(arguments, values, strict=True)) for values in itertools.product(*axes))
-        return Grid(Strategy((self._rule(**setting),)) for setting in settings)
+        pieces = (self._rule(**setting) for setting in settings)
+        return Grid(Strategy((piece,)) if isinstance(piece, Rule) else Strategy((), piece) for piece in pieces)
 
 
 def _check_size(cells: int) -> None:

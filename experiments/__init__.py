@@ -9,6 +9,7 @@ from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
     from experiments.config import Config, load_config
+    from experiments.notebook import Model
     from experiments.runner import RunResult, run
     from experiments.training.config import TrainConfig, load_train_config
     from experiments.training.trainer import TrainResult, export, train
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Config",
     "ExperimentError",
+    "Model",
     "RunResult",
     "TrainConfig",
     "TrainResult",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Imported on first use, so that `decodelab --help` does not wait for JAX.
 _HOMES = {
+    "Model": "notebook",
     **dict.fromkeys(["Config", "load_config"], "config"),
     **dict.fromkeys(["RunResult", "run"], "runner"),
     **dict.fromkeys(["TrainConfig", "load_train_config"], "training.config"),

@@ -1,5 +1,7 @@
 """The schema of an experiment's config."""
 
+import functools
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,9 +10,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 import decoding
 from analysis.metrics import find_metric
-from experiments.config_files import BUNDLED, Section, locate, read_config
+from experiments.config_files import BUNDLED, Anchor, Section, locate, read_config
+from experiments.plugins import Plugins, load_plugins
 from experiments.sources import Source, anchor_source
 from experiments.variants import Choices, Variant, expand
+
+_QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 
 
 def _count_or(word: str, least: int) -> BeforeValidator:
@@ -32,7 +37,7 @@ def _texts(value: Any) -> Any:
 DType = Literal["auto", "float32", "bfloat16"]
 Names = Annotated[
     list[Annotated[str, Field(min_length=1)]],
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value]),
     AfterValidator(lambda values: list(dict.fromkeys(values))),
 ]
 """Distinct strings. A single one needs no list around it."""
@@ -45,31 +50,47 @@ class Data(Source):
     limit: int | None = Field(None, ge=1)
 
 
-class Config(Section):
-    """An experiment. `docs/config.md` describes each key."""
+class Sampling(Section):
+    """The keys that a config shares with a single call of `Model`."""
 
-    model: Names = Field(min_length=1)
-    data: Data
-    strategies: Names = Field(min_length=1)
-    revision: str | None = Field(None, min_length=1)
-    dtype: DType = "auto"
-    chat: bool = False
-    system: str | None = None
-    chat_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
-    template: Annotated[Choices, BeforeValidator(_texts)] = None
-    prefill: Annotated[Choices, BeforeValidator(_texts)] = None
     max_new_tokens: int = Field(200, ge=1)
     samples: int = Field(1, ge=1, le=1_000_000)
     seed: int = Field(0, ge=0, lt=2**32)
     batch_size: Annotated[int | Literal["auto"], _count_or("auto", 1)] = "auto"
     stop: Names = Field(default_factory=list)
+    chat: bool = False
+    system: str | None = None
+    chat_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _chat_is_on(self) -> Self:
+        if not self.chat and (self.system is not None or self.chat_options):
+            raise ValueError("system and chat_options need chat: true")
+        return self
+
+
+class Config(Sampling):
+    """An experiment. `docs/config.md` describes each key."""
+
+    model: Names = Field(min_length=1)
+    revision: str | None = Field(None, min_length=1)
+    dtype: DType = "auto"
+    data: Data
+    template: Annotated[Choices, BeforeValidator(_texts)] = None
+    prefill: Annotated[Choices, BeforeValidator(_texts)] = None
     plugins: Names = Field(default_factory=list)
+    strategies: Names = Field(min_length=1)
     metrics: Names = Field(["perplexity", "self_bleu4", "zipf", "repetition"], min_length=1)
+
+    @functools.cached_property
+    def loaded_plugins(self) -> Plugins:
+        """Read once, so that the rules that run are the ones that are fingerprinted."""
+        return load_plugins(self.plugins)
 
     @property
     def cells(self) -> decoding.Grid:
         """The distinct strategies, with every grid expanded."""
-        return decoding.parse(self.strategies)
+        return decoding.parse(self.strategies, self.loaded_plugins.rules)
 
     @property
     def variants(self) -> list[Variant]:
@@ -80,8 +101,7 @@ class Config(Section):
     def _keys_agree(self) -> Self:
         if self.revision and len(self.model) > 1:
             raise ValueError("revision pins one model. In a list, write each as owner/name@revision")
-        if not self.chat and (self.system is not None or self.chat_options):
-            raise ValueError("system and chat_options need chat: true")
+        self.cells  # noqa: B018 (raises if a strategy is faulty)
         wrapped = any(variant.template or variant.prefill for variant in self.variants)
         if self.data.prompt_tokens == 0 and (self.chat or wrapped):
             raise ValueError("data.prompt_tokens: 0 leaves no text for chat, a template or a prefill")
@@ -96,12 +116,6 @@ class Config(Section):
         expand(template, None)
         return template
 
-    @field_validator("strategies")
-    @classmethod
-    def _parses(cls, strategies: list[str]) -> list[str]:
-        decoding.parse(strategies)
-        return strategies
-
     @field_validator("metrics")
     @classmethod
     def _exist(cls, metrics: list[str]) -> list[str]:
@@ -109,17 +123,15 @@ class Config(Section):
             find_metric(name)
         return metrics
 
-    @field_validator("stop", "plugins")
-    @classmethod
-    def _unsupported(cls, values: list[str]) -> list[str]:
-        if values:
-            raise ValueError("is not supported by this version, and must be empty")
-        return values
-
 
 def load_config(config: str | Path, overrides: Iterable[str] = ()) -> Config:
     """Read a config file or a bundled config's name, with `KEY=VALUE` overrides as `--set` takes them."""
-    paths = {"model": anchor_model, "data.source": anchor_source}
+    paths: dict[str, Anchor] = {
+        "model": anchor_model,
+        "data.source": anchor_source,
+        "plugins": lambda name, folder: str((folder / Path(name).expanduser()).absolute()),
+        "strategies": _anchor_helpers,
+    }
     return read_config(Config, locate(config, BUNDLED), overrides, paths)
 
 
@@ -127,3 +139,17 @@ def anchor_model(name: str, folder: Path) -> str:
     """A model that exists in `folder` as an absolute path; anything else is left to the Hub."""
     path = folder / Path(name).expanduser()
     return str(path.resolve()) if name and (path.exists() or name.startswith((".", "~"))) else name
+
+
+def _anchor_helpers(expression: str, folder: Path) -> str:
+    """Make the path of an amateur or draft model absolute. Those methods come last, and take no other text."""
+
+    def anchor(quoted: re.Match[str]) -> str:
+        return quoted[0] if (path := anchor_model(quoted[2], folder)) == quoted[2] else repr(path)
+
+    return re.sub(
+        r"\b(speculative|contrastive_decoding)\s*\(.*",
+        lambda call: _QUOTED.sub(anchor, call[0]),
+        expression,
+        flags=re.S,
+    )

@@ -95,6 +95,11 @@ def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Ma
             if not isinstance(section, dict):
                 raise ExperimentError(f"--set {override}: {parent} has no keys of its own")
         section[last] = _anchored(_parse(text, f"--set {key}"), key.strip(), Path.cwd(), paths)
+    return validate(schema, values)
+
+
+def validate(schema: type[S], values: dict[str, Any]) -> S:
+    """Check `values` against `schema`, and explain every fault."""
     try:
         return schema.model_validate(values)
     except pydantic.ValidationError as error:
@@ -137,4 +142,4 @@ def _explain(fault: Any) -> str:
         return f"{key} must hold keys of its own"
     hint = ". To make it text, put it in quotes" if fault["type"] == "string_type" else ""
     given = "a list or mapping" if isinstance(fault["input"], list | dict) else repr(fault["input"])
-    return f"{key}: {fault['msg'].replace('Input should', 'must', 1)}, but YAML read {given}{hint}"
+    return f"{key}: {fault['msg'].replace('Input should', 'must', 1)}, not {given}{hint}"

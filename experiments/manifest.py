@@ -3,6 +3,7 @@
 import datetime
 import importlib.metadata
 import platform
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from experiments.config import Config
 from experiments.errors import ExperimentError
 from experiments.store import RunFolder, digest
 from experiments.study import Arm
+from lm import Checkpoint
 from lm.parameters import resolve_dtype
 
 _PACKAGES = (
@@ -48,21 +50,26 @@ def started(previous: dict[str, Any] | None) -> datetime.datetime:
 
 def describe(config: Config, arms: Sequence[Arm], now: datetime.datetime, *, weights: bool) -> dict[str, Any]:
     """The manifest of this config. Without `weights` they are neither fetched nor fingerprinted."""
+
+    def identify(checkpoint: Checkpoint) -> dict[str, Any]:
+        return {
+            "commit": checkpoint.files.commit,
+            "dtype": resolve_dtype(config.dtype),
+            "eos_ids": checkpoint.eos_ids,
+            "config": checkpoint.config.fingerprint,
+            "tokenizer": checkpoint.tokenizer.fingerprint,
+            **({"weights": checkpoint.weights.fingerprint()} if weights else {}),
+        }
+
     return {
         "started": now.isoformat(),
         "settings": config.model_dump(include=_SETTINGS),
         "data": config.data.model_dump(),
         "models": {
-            checkpoint.name: {
-                "commit": checkpoint.files.commit,
-                "dtype": resolve_dtype(config.dtype),
-                "eos_ids": checkpoint.eos_ids,
-                "config": checkpoint.config.fingerprint,
-                "tokenizer": checkpoint.tokenizer.fingerprint,
-                **({"weights": checkpoint.weights.fingerprint()} if weights else {}),
-            }
-            for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms)
+            checkpoint.name: identify(checkpoint) for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms)
         },
+        "helpers": {name: identify(helper) for name, helper in arms[0].lineup.helpers.items()},
+        "plugins": dict(config.loaded_plugins.fingerprints),
         "prompts": [
             {
                 **arm.key,
@@ -80,13 +87,29 @@ def refuse_stale(folder: RunFolder, old: dict[str, Any], new: dict[str, Any], ar
     differences = changed(old["settings"], new["settings"])
     for name, model in old["models"].items():
         if name in new["models"]:
-            # Another commit with the same files is the same model.
-            differences += changed(model, new["models"][name] | {"commit": model["commit"]}, f"{name}: ")
+            differences += _changed_model(name, model, new["models"][name])
         else:
             differences.append(f"model: {name} is no longer listed. To add a model, list both")
+    labels = " | ".join(
+        {label for arm in old["prompts"] for label, _, _ in folder.stored(arm["model"], arm["variant"])}
+    )
+    for name in old["helpers"].keys() & new["helpers"].keys():
+        differences += _changed_model(name, old["helpers"][name], new["helpers"][name]) if repr(name) in labels else []
+    for name, source in old["plugins"].items():
+        if new["plugins"].get(name, source) != source and re.search(rf"\b{name}\b", labels):
+            differences.append(f"plugins: the file that defines {name} has been edited")
     if not differences and (prompts := _changed_prompts(folder, arms, new["data"]["limit"])):
         differences = [prompts, *changed(old["data"], new["data"] | {"limit": old["data"]["limit"]}, "data.")]
     refuse(f"the rows in {folder.path}", differences)
+
+
+def carry_over(previous: dict[str, Any] | None, new: dict[str, Any]) -> dict[str, Any]:
+    """`new`, and what must still be known of rows that only earlier configs asked for."""
+    kept = {key: (previous[key] if previous else {}) | new[key] for key in ("helpers", "plugins")}
+    prompts = {
+        (arm["model"], arm["variant"]): arm for arm in [*(previous["prompts"] if previous else []), *new["prompts"]]
+    }
+    return new | kept | {"prompts": list(prompts.values()), "environments": environments(previous)}
 
 
 def changed(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
@@ -98,6 +121,11 @@ def refuse(stored: str, differences: Sequence[str]) -> None:
     if differences:
         lines = "".join(f"  {difference}\n" for difference in differences)
         raise ExperimentError(f"{stored} were made differently:\n{lines}Undo that, or choose another --out")
+
+
+def _changed_model(name: str, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Another commit with the same files is the same model."""
+    return changed(old, new | {"commit": old["commit"]}, f"{name}: ")
 
 
 def _changed_prompts(folder: RunFolder, arms: Sequence[Arm], limit: int | None) -> str | None:

@@ -1,10 +1,16 @@
 """What a batch costs in memory, and the batch size that `auto` stands for."""
 
+import collections
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from decoding import Grid
+from decoding.engine import batch_kind
+from decoding.search.method import method_of
+from experiments.config import Sampling
 from lm.transformer import Transformer
 
 # Fixed, and never what happens to be free, so that a resumed run plans the same batches.
@@ -38,8 +44,14 @@ class Footprint(NamedTuple):
     def of_batch(self, prompts: int, copies: int) -> int:
         return prompts * (self.per_prompt + copies * self.per_row)
 
-    def auto_batch_size(self, copies: int) -> int:
-        """The most rows that fit the device, when `copies` of them share each prompt."""
+    def batch_size(self, settings: Sampling, cells: Grid) -> int:
+        """The one that is set, or the most rows that fit the device."""
+        if settings.batch_size != "auto":
+            return settings.batch_size
+        kinds: collections.Counter[Hashable] = collections.Counter()
+        for cell in cells:
+            kinds[batch_kind(cell)] += settings.samples * method_of(cell).cost
+        copies = max(kinds.values())
         device = jax.devices()[0]
         budget, most = _CPU_BUDGET, _MOST_ROWS_CPU
         if device.platform != "cpu":

@@ -9,7 +9,9 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from decoding import Strategy
-from decoding.engine import Copy
+from decoding.engine import batch_kind
+from decoding.generation import Copy
+from decoding.search.method import method_of
 from experiments.prompts import Prompt
 
 T = TypeVar("T")
@@ -35,7 +37,7 @@ def plan_blocks(
     batch_size: int,
     stored: Container[RowKey],
 ) -> list[Block]:
-    """Cover every row that is not `stored`, with at most `batch_size` rows in a batch."""
+    """Cover every row that is not `stored`, in batches that cost at most `batch_size`, or else hold one row."""
     # Cells of one family go side by side, where their parameters can be stacked.
     ordered = sorted(cells, key=lambda cell: (cell.family, cell.label))
     copies = [Copy(cell, sample) for cell in ordered for sample in range(samples)]
@@ -48,11 +50,21 @@ def plan_blocks(
 
     blocks = []
     for need, needy in by_need.items():
-        batches = split_evenly([copies[i] for i in need], batch_size)
-        parts = split_evenly(needy, batch_size // len(batches[0]))
+        kinds = collections.defaultdict(list)
+        for i in need:
+            kinds[batch_kind(copies[i].strategy)].append(copies[i])
+        batches = [
+            batch for alike in kinds.values() for batch in split_evenly(alike, max(1, batch_size // cost(alike[:1])))
+        ]
+        parts = split_evenly(needy, max(1, batch_size // max(map(cost, batches))))
         longest = len(needy[-1].tokens)
         blocks += [Block(part, (len(parts[0]), _width(len(part[-1].tokens), longest)), batches) for part in parts]
     return blocks
+
+
+def cost(copies: Sequence[Copy]) -> int:
+    """How many plain rows these copies of one prompt are worth. A beam counts once for each lane."""
+    return len(copies) * method_of(copies[0].strategy).cost
 
 
 def split_evenly(items: Sequence[T], most: int) -> list[Sequence[T]]:

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from experiments.config import Config
+from experiments.config import Config, Sampling
 from experiments.errors import ExperimentError
+from experiments.lineup import Lineup
 from experiments.sources import Record
 from experiments.variants import Variant
 from lm import Checkpoint
@@ -51,7 +52,7 @@ class Prompter:
     """Makes one model's prompts in one variant."""
 
     config: Config
-    checkpoint: Checkpoint
+    lineup: Lineup
     variant: Variant
     now: datetime.datetime
     """The time that a chat template sees."""
@@ -66,7 +67,7 @@ class Prompter:
             except _Unusable as reason:
                 dropped[str(reason)] += 1
                 continue
-            _check_fit(prompts[-1], record.place, self.checkpoint, self.config.max_new_tokens)
+            self.lineup.check_fit(prompts[-1].tokens, prompts[-1].human, record.place)
             if len(prompts) == self.config.data.limit:
                 break
         found = PromptSet(prompts, dict(dropped))
@@ -76,7 +77,7 @@ class Prompter:
 
     def _tokens(self, record: Record) -> tuple[list[int], list[int] | None]:
         """A record's prompt and human continuation."""
-        data, tokenizer = self.config.data, self.checkpoint.tokenizer
+        data, tokenizer = self.config.data, self.lineup.checkpoint.tokenizer
         if data.prompt_tokens is None:
             return self._framed(record), None
         ids = tokenizer.encode(record.text(data.field))
@@ -89,22 +90,27 @@ class Prompter:
         if self.config.chat or self.variant.template or self.variant.prefill:
             opening = tokenizer.decode(ids[:cut]).rstrip("\N{REPLACEMENT CHARACTER}")  # less half a character
             return self._framed(record._replace(fields={**record.fields, data.field: opening})), human
-        return tokenizer.start_ids + ids[:cut] if cut else self.checkpoint.start_ids, human
+        return tokenizer.start_ids + ids[:cut] if cut else self.lineup.checkpoint.start_ids, human
 
     def _framed(self, record: Record) -> list[int]:
-        """The record's text in the template, as a chat message if so asked, and followed by the prefill."""
-        config, tokenizer, (_, template, prefill) = self.config, self.checkpoint.tokenizer, self.variant
-        text = (
-            template.fill(functools.partial(record.text, numbers=True)) if template else record.text(config.data.field)
-        )
-        if not text:
+        """The record's text in the template, framed."""
+        template, field = self.variant.template, self.config.data.field
+        if not (
+            text := template.fill(functools.partial(record.text, numbers=True)) if template else record.text(field)
+        ):
             raise _Unusable("empty")
-        if not config.chat:
-            return tokenizer.start_ids + tokenizer.encode(text + prefill)
-        chat = self.checkpoint.chat_template
-        return tokenizer.encode(
-            chat.render(text, system=config.system, prefill=prefill, options=config.chat_options, now=self.now)
-        )
+        return frame(self.lineup.checkpoint, self.config, text, self.variant.prefill, self.now)
+
+
+def frame(checkpoint: Checkpoint, settings: Sampling, text: str, prefill: str, now: datetime.datetime) -> list[int]:
+    """The ids of `text`, as a chat message if so asked, and then of the prefill."""
+    tokenizer = checkpoint.tokenizer
+    if not settings.chat:
+        return tokenizer.start_ids + tokenizer.encode(text + prefill)
+    chat = checkpoint.chat_template
+    return tokenizer.encode(
+        chat.render(text, system=settings.system, prefill=prefill, options=settings.chat_options, now=now)
+    )
 
 
 def _first_paragraph(ids: list[int], tokenizer: Tokenizer) -> int:
@@ -116,20 +122,3 @@ def _first_paragraph(ids: list[int], tokenizer: Tokenizer) -> int:
     if not holds_a_paragraph(_PARAGRAPH_LIMIT - 1):
         raise _Unusable(f"with no first paragraph under {_PARAGRAPH_LIMIT} tokens")
     return next(filter(holds_a_paragraph, range(1, _PARAGRAPH_LIMIT)))
-
-
-def _check_fit(prompt: Prompt, place: str, checkpoint: Checkpoint, max_new_tokens: int) -> None:
-    architecture, length = checkpoint.architecture, len(prompt.tokens)
-    if not length:
-        raise ExperimentError(f"prompt_tokens: 0 needs a start token, and {checkpoint.name} names none")
-    if length + max_new_tokens > architecture.context_length:
-        raise ExperimentError(
-            f"{place}: a prompt of {length:,} tokens and {max_new_tokens:,} new ones need {length + max_new_tokens:,} "
-            f"positions, but the context of {checkpoint.name} is {architecture.context_length:,}. "
-            "Lower max_new_tokens or data.prompt_tokens"
-        )
-    if (highest := max(prompt.tokens + (prompt.human or []))) >= architecture.vocab_size:
-        raise ExperimentError(
-            f"{place}: the tokenizer of {checkpoint.name} gives id {highest}, "
-            f"but its model has only {architecture.vocab_size} tokens"
-        )

@@ -1,59 +1,62 @@
 """Carries out planned work, and turns its results into the rows of `generations/`."""
 
+import dataclasses
+import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import lm
 from analysis.texts import HUMAN
-from decoding import engine
-from experiments.config import Config
+from decoding import Generation
+from decoding.engine import Decoder
+from decoding.prompts import Prompts
+from experiments.lineup import Lineup
 from experiments.planner import Block
 from experiments.progress import Advance
 from experiments.prompts import Prompt
-from experiments.study import Arm
 from lm.transformer import Transformer
 
 Row = dict[str, Any]
 
 
-def human_rows(arm: Arm, model: Transformer, prompts: Sequence[Prompt]) -> list[Row]:
-    """Score the human continuations. They have no finish reason and no sampler's trace."""
-    continuations = [prompt.human or [] for prompt in prompts]
-    scored = lm.score(model, [prompt.tokens for prompt in prompts], continuations)
-    return [
-        {**_row(arm, prompt, HUMAN, 0, tokens), "tokens": tokens, **scores._asdict()}
-        for prompt, tokens, scores in zip(prompts, continuations, scored, strict=True)
-    ]
+@dataclasses.dataclass(frozen=True)
+class RowMaker:
+    lineup: Lineup
+    decoder: Decoder
+    variant: str
 
+    def humans(self, prompts: Sequence[Prompt]) -> list[Row]:
+        """Score the human continuations. They have no finish reason and no sampler's trace, and no stop cuts them."""
+        continuations = [prompt.human or [] for prompt in prompts]
+        model = typing.cast(Transformer, self.decoder.model)
+        scored = lm.score(model, [prompt.tokens for prompt in prompts], continuations)
+        return [
+            {**self._row(prompt, HUMAN, 0, tokens), "tokens": tokens, **scores._asdict()}
+            for prompt, tokens, scores in zip(prompts, continuations, scored, strict=True)
+        ]
 
-def generated_rows(config: Config, arm: Arm, model: Transformer, block: Block, advance: Advance) -> Iterator[list[Row]]:
-    """Prefill a block's prompts, and yield the rows of each of its batches."""
-    prompts = {prompt.prompt_id: prompt for prompt in block.prompts}
-    prefilled = engine.prefill(model, {key: prompt.tokens for key, prompt in prompts.items()}, block.shape)
-    for copies in block.batches:
-        generations = engine.decode(
-            model,
-            prefilled,
-            copies,
-            max_new_tokens=config.max_new_tokens,
-            seed=config.seed,
-            eos_ids=arm.checkpoint.eos_ids,
-            progress=advance,
-        )
-        yield [_generated_row(arm, prompts[generation.prompt_id], generation) for generation in generations]
+    def batches(self, block: Block, advance: Advance = lambda *_: None) -> Iterator[list[Row]]:
+        """Prefill a block's prompts, and yield the rows of each of its batches."""
+        by_id = {prompt.prompt_id: prompt for prompt in block.prompts}
+        prompts = Prompts({key: prompt.tokens for key, prompt in by_id.items()}, block.shape)
+        for copies in block.batches:
+            yield [self.row(by_id[done.prompt_id], done) for done in self.decoder.decode(prompts, copies, advance)]
 
+    def row(self, prompt: Prompt, generation: Generation) -> Row:
+        shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens
+        row = vars(generation) | self._row(prompt, generation.strategy.label, generation.sample, shown.tolist())
+        row["text"] = self.lineup.stops.cut(row["text"])
+        if generation.accepted is not None:
+            row["accepted"] = [None if verdict < 0 else bool(verdict) for verdict in generation.accepted]
+        return row
 
-def _generated_row(arm: Arm, prompt: Prompt, generation: engine.Generation) -> Row:
-    shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens
-    return vars(generation) | _row(arm, prompt, generation.strategy.label, generation.sample, shown.tolist())
-
-
-def _row(arm: Arm, prompt: Prompt, strategy: str, sample: int, shown: list[int]) -> Row:
-    return {
-        **arm.key,
-        "strategy": strategy,
-        "prompt_id": prompt.prompt_id,
-        "sample": sample,
-        "prompt_tokens": prompt.tokens,
-        "text": arm.checkpoint.tokenizer.decode(shown, after=prompt.tokens),
-    }
+    def _row(self, prompt: Prompt, strategy: str, sample: int, shown: list[int]) -> Row:
+        return {
+            "model": self.lineup.checkpoint.name,
+            "variant": self.variant,
+            "strategy": strategy,
+            "prompt_id": prompt.prompt_id,
+            "sample": sample,
+            "prompt_tokens": prompt.tokens,
+            "text": self.lineup.checkpoint.tokenizer.decode(shown, after=prompt.tokens),
+        }

@@ -12,15 +12,17 @@ from rich.console import Console
 
 import analysis
 from analysis.texts import CELL, HUMAN
+from decoding.engine import Decoder
+from decoding.search.method import method_of
 from experiments import manifest
 from experiments.config import Config
 from experiments.config_files import to_yaml
 from experiments.folders import exclusive
+from experiments.planner import cost
 from experiments.progress import stderr, token_progress
-from experiments.rows import generated_rows, human_rows
+from experiments.rows import RowMaker
 from experiments.store import RunFolder
 from experiments.study import Arm, Work, plan_work, prepare_arms
-from lm.transformer import Transformer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +46,10 @@ def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
     description = manifest.describe(config, arms, now, weights=True)
     with exclusive(folder.path):
         works = _plan(config, arms, folder, description)
-        description["environments"] = manifest.environments(folder.manifest())
+        description = manifest.carry_over(folder.manifest(), description)
         folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
-        for checkpoint, variants in itertools.groupby(works, key=lambda work: work.arm.checkpoint):
-            load = functools.cache(functools.partial(checkpoint.load, config.dtype))
+        for lineup, variants in itertools.groupby(works, key=lambda work: work.arm.lineup):
+            load = functools.cache(functools.partial(lineup.decoder, lambda checkpoint: checkpoint.load(config.dtype)))
             for work in variants:
                 _carry_out(config, work, load, folder, console)
         measurements = _measure(config, arms, folder)
@@ -62,7 +64,7 @@ def dry_run(config: Config, out: str | Path) -> str:
     arms, cells = prepare_arms(config, now), config.cells
     lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
     for work in _plan(config, arms, folder, manifest.describe(config, arms, now, weights=False)):
-        shapes = [(block.shape[0], len(batch)) for block in work.blocks for batch in block.batches]
+        shapes = [(block.shape[0], cost(batch)) for block in work.blocks for batch in block.batches]
         batch = max((work.footprint.of_batch(*shape) for shape in shapes), default=0)
         lines += [
             f"{work.arm}: {work.arm.prompt_set}",
@@ -80,15 +82,13 @@ def _plan(config: Config, arms: Sequence[Arm], folder: RunFolder, description: d
     return [plan_work(config, arm, folder) for arm in arms]
 
 
-def _carry_out(
-    config: Config, work: Work, load: Callable[[], Transformer], folder: RunFolder, console: Console
-) -> None:
+def _carry_out(config: Config, work: Work, load: Callable[[], Decoder], folder: RunFolder, console: Console) -> None:
     arm = work.arm
     if work.stored:
         console.print(f"{arm}: {len(work.stored):,} rows are stored, {work.rows:,} to generate")
     if not (work.humans or work.blocks):
         return
-    model = load()
+    maker = RowMaker(arm.lineup, load(), arm.variant.name)
 
     def store(rows: list[dict[str, Any]]) -> None:
         new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
@@ -97,11 +97,11 @@ def _carry_out(
     if work.humans:
         with token_progress(console, "Scoring human text", sum(map(len, work.humans))) as advance:
             for prompts in work.humans:
-                store(rows := human_rows(arm, model, prompts))
+                store(rows := maker.humans(prompts))
                 advance(sum(len(row["tokens"]) for row in rows), len(rows))
     if work.blocks:
         with token_progress(console, "Generating", work.rows * config.max_new_tokens) as advance:
-            batches = (generated_rows(config, arm, model, block, advance) for block in work.blocks)
+            batches = (maker.batches(block, advance) for block in work.blocks)
             for rows in itertools.chain.from_iterable(batches):
                 store(rows)
 
@@ -128,12 +128,13 @@ def _prompt_rows(arms: Sequence[Arm]) -> Iterator[dict[str, Any]]:
 
 def _measure(config: Config, arms: Sequence[Arm], folder: RunFolder) -> analysis.Measurements:
     """Measure this config's rows, in its order. The folder may hold more from an earlier, larger config."""
-    measured = []
+    speculates = any(method_of(cell).reach > 1 for cell in config.cells)
+    metrics, measured = list(dict.fromkeys(config.metrics + ["acceptance_rate"] * speculates)), []
     for arm in arms:
         rows = folder.generations(
-            **arm.key, columns=[*CELL, "prompt_id", "sample", "tokens", "finish_reason", "logprobs"]
+            **arm.key, columns=[*CELL, "prompt_id", "sample", "tokens", "finish_reason", "logprobs", "accepted"]
         )
         rows = rows[(rows["prompt_id"] <= arm.prompts[-1].prompt_id) & (rows["sample"] < config.samples)]
         ordered = _cells(config, [arm])[CELL].merge(rows.sort_values(["prompt_id", "sample"]), on=CELL)
-        measured.append(analysis.measure(ordered, config.metrics))
+        measured.append(analysis.measure(ordered, metrics))
     return analysis.Measurements(*(pd.concat(tables, ignore_index=True) for tables in zip(*measured, strict=True)))

@@ -35,6 +35,7 @@ _GENERATIONS = pa.schema(
         "entropy": _VALUES,
         "kept_size": _IDS,
         "kept_mass": _VALUES,
+        "accepted": pa.list_(pa.bool_()),
     }
 )
 _PROMPTS = pa.schema(
@@ -45,6 +46,10 @@ _PROMPTS = pa.schema(
 def digest(value: Any) -> str:
     """A short fingerprint of anything that JSON can hold."""
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def generations_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
+    return pa.Table.from_pylist(rows, _GENERATIONS)
 
 
 class RunFolder:
@@ -96,7 +101,7 @@ class RunFolder:
     def add(self, plan: str, rows: Sequence[dict[str, Any]]) -> None:
         """Store one batch."""
         name = digest([[row[key] for key in ("strategy", "prompt_id", "sample")] for row in rows])
-        _write(self._generations / f"{plan}-{name}.parquet", pa.Table.from_pylist(rows, _GENERATIONS))
+        _write(self._generations / f"{plan}-{name}.parquet", generations_table(rows))
 
     def finish(self, measurements: Measurements) -> None:
         _write(self.path / "text_metrics.parquet", pa.Table.from_pandas(measurements.texts, preserve_index=False))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from analysis.texts import HUMAN
 from experiments.config import Config
+from experiments.lineup import Lineup
 from experiments.memory import Footprint
 from experiments.planner import Block, RowKey, plan_blocks, row_keys, split_evenly
 from experiments.prompts import Prompt, Prompter, PromptSet
@@ -24,8 +25,12 @@ class Arm:
     """One model with one variant of the prompts. Every strategy runs on every arm."""
 
     variant: Variant
-    checkpoint: Checkpoint
+    lineup: Lineup
     prompt_set: PromptSet
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.lineup.checkpoint
 
     @property
     def prompts(self) -> list[Prompt]:
@@ -62,16 +67,14 @@ class Work:
 
 def prepare_arms(config: Config, now: datetime.datetime) -> list[Arm]:
     """Open every model, and make its prompts in every variant."""
-    checkpoints = [Checkpoint(name, config.revision) for name in config.model]
-    prompters = [
-        Prompter(config, checkpoint, variant, now) for checkpoint in checkpoints for variant in config.variants
-    ]
+    lineups = [Lineup(Checkpoint(name, config.revision), config.cells, config) for name in config.model]
+    prompters = [Prompter(config, lineup, variant, now) for lineup in lineups for variant in config.variants]
     # A table's header is recognised by a column that is needed, and a template may not need `data.field`.
     template = config.variants[0].template
     needed = config.data.field if config.data.prompt_tokens or not template else template.fields[0]
     readers = itertools.tee(read_records(config.data.model_copy(update={"field": needed})), len(prompters))
     return [
-        Arm(prompter.variant, prompter.checkpoint, prompter.collect(records))
+        Arm(prompter.variant, prompter.lineup, prompter.collect(records))
         for prompter, records in zip(prompters, readers, strict=True)
     ]
 
@@ -83,7 +86,7 @@ def plan_work(config: Config, arm: Arm, folder: RunFolder) -> Work:
     footprint = Footprint.of(
         outline(arm.checkpoint.architecture, resolve_dtype(config.dtype)), longest, config.max_new_tokens
     )
-    size = footprint.auto_batch_size(len(cells) * config.samples) if config.batch_size == "auto" else config.batch_size
+    size = footprint.batch_size(config, cells)
     plan = digest([arm.key, sorted(cell.label for cell in cells), config.samples, len(prompts), size])
     stored = folder.stored(**arm.key)
     earlier = {key for key, writer in stored.items() if writer != plan}

@@ -1,8 +1,10 @@
-"""Attention over whole sequences, and of one new token over a shared prompt and its row's own past.
+"""Attention over whole sequences, and of new tokens over a shared prompt and its row's own past.
 
 Axes in the equations: p prompt, c copy, h key-value head, g query head within it, d channel, t slot.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -47,25 +49,73 @@ def over_past(
     own: Memory,
     index: Int[Array, ""],
 ) -> tuple[Float[Array, "p c h g d"], Memory]:
-    """Store each row's token number `index`, and attend from it.
-
-    A prompt's keys and values are held and read once for all its copies, under one softmax with the row's own.
-    """
+    """Store each row's token number `index`, and attend from it."""
     own = Memory(
         jax.lax.dynamic_update_index_in_dim(own.keys, keys, index, axis=4),
         jax.lax.dynamic_update_index_in_dim(own.values, values, index, axis=3),
     )
-    width = prompt.keys.shape[-1]
-    before_end = lengths[:, None] - jnp.arange(width)[None, :]
-    in_prompt = (before_end > 0) & _visible(before_end + index, window)
-    in_own = _visible(index - jnp.arange(own.keys.shape[-1]), window)
-    scores = [
-        jnp.where(in_prompt[:, None, None, None], _times_shared(queries, prompt.keys), _MASKED),
-        jnp.where(in_own[None, None, None, None], contract("pchgd,pchdt->pchgt", queries, own.keys), _MASKED),
-    ]
-    weights = jax.nn.softmax(jnp.concatenate(scores, axis=-1))
-    from_prompt = _times_shared(weights[..., :width], prompt.values)
-    return from_prompt + contract("pchgt,pchtd->pchgd", weights[..., width:], own.values), own
+    in_own = _visible(index - jnp.arange(own.keys.shape[-1]), window)[None, None, None, None]
+    return _attend(queries, prompt, _in_prompt(prompt, lengths, index[None, None], window), [(own, in_own)]), own
+
+
+def over_proposal(
+    queries: Float[Array, "p cn h g d"],
+    keys: Float[Array, "p cn h d"],
+    values: Float[Array, "p cn h d"],
+    window: int | None,
+    *,
+    prompt: Memory,
+    lengths: Int[Array, "p"],
+    own: Memory,
+    index: Int[Array, "p c"],
+    offsets: Int[Array, "n"],
+) -> tuple[Float[Array, "p cn h g d"], Memory]:
+    """Attend from n tokens a row that would be its numbers `index + offsets`, and store nothing.
+
+    Each sees the row's first `index` tokens, itself, and those of the n with a lower offset. The keys and values
+    that are returned are both [p, c, n, h, d].
+    """
+    (p, c), (h, g, d), n = index.shape, queries.shape[2:], offsets.size
+    pending = Memory(keys.reshape(p, c, n, h, d), values.reshape(p, c, n, h, d))
+    fresh = Memory(pending.keys.transpose(0, 1, 3, 4, 2), pending.values.swapaxes(2, 3))
+    # The n tokens join the query heads of their group, and so share each product with the keys.
+    grouped = queries.reshape(p, c, n, h, g, d).swapaxes(2, 3).reshape(p, c, h, n * g, d)
+    numbers = index[..., None] + jnp.repeat(offsets, g)[None, None]
+    slots = jnp.arange(own.keys.shape[-1])[None, None, None]
+    in_own = (slots < index[..., None, None]) & _visible(numbers[..., None] - slots, window)
+    apart = offsets[:, None] - offsets[None, :]
+    in_fresh = jnp.repeat(jnp.eye(n, dtype=bool) | ((apart > 0) & _visible(apart, window)), g, axis=0)
+    others = [(own, in_own[:, :, None]), (fresh, in_fresh[None, None, None])]
+    attended = _attend(grouped, prompt, _in_prompt(prompt, lengths, numbers, window), others)
+    return attended.reshape(p, c, h, n, g, d).swapaxes(2, 3).reshape(queries.shape), pending
+
+
+def commit(own: Memory, pending: Memory, index: Int[Array, "p c"]) -> Memory:
+    """Store what `over_proposal` returned, from each row's `index` on."""
+    prompts, copies, offsets = jnp.indices(pending.keys.shape[:3])
+    slots = index[..., None] + offsets
+    return Memory(
+        own.keys.at[prompts, copies, :, :, slots].set(pending.keys),
+        own.values.at[prompts, copies, :, slots].set(pending.values),
+    )
+
+
+def _attend(queries: Array, prompt: Memory, in_prompt: Array, others: Sequence[tuple[Memory, Array]]) -> Array:
+    """One softmax over the prompt's keys, which all its copies share, and each row's own. Each has its mask."""
+    scores = [jnp.where(in_prompt, _times_shared(queries, prompt.keys), _MASKED)]
+    scores += [jnp.where(mask, contract("pchgd,pchdt->pchgt", queries, own.keys), _MASKED) for own, mask in others]
+    edges = list(itertools.accumulate(part.shape[-1] for part in scores))
+    first, *rest = jnp.split(jax.nn.softmax(jnp.concatenate(scores, axis=-1)), edges[:-1], axis=-1)
+    parts = (
+        contract("pchgt,pchtd->pchgd", weights, own.values) for weights, (own, _) in zip(rest, others, strict=True)
+    )
+    return sum(parts, _times_shared(first, prompt.values))
+
+
+def _in_prompt(prompt: Memory, lengths: Int[Array, "p"], numbers: Array, window: int | None) -> Array:
+    """Which of the prompt's slots the generated tokens with these `numbers` see, as [p, c, 1, g, t]."""
+    before_end = (lengths[:, None] - jnp.arange(prompt.keys.shape[-1])[None])[:, None, None, None]
+    return (before_end > 0) & _visible(before_end + numbers.reshape(*numbers.shape[:2], 1, -1, 1), window)
 
 
 def _visible(distance: Int[Array, "..."], window: int | None) -> Bool[Array, "..."]:

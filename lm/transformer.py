@@ -26,6 +26,7 @@ class Prefix(NamedTuple):
 
     memories: tuple[Memory, ...]
     lengths: Int[Array, "prompts"]
+    hidden: Float[Array, "prompts length width"]
 
 
 class Block(nnx.Module):
@@ -63,7 +64,7 @@ class Block(nnx.Module):
 
 
 class Transformer(nnx.Module):
-    """A causal language model. It offers `decoding.LanguageModel`, and returns logits in float32."""
+    """A causal language model. It offers `decoding.LookaheadModel`, and returns logits in float32."""
 
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         a = self.architecture = architecture
@@ -94,16 +95,12 @@ class Transformer(nnx.Module):
     ) -> tuple[Float[Array, "prompts vocab"], Prefix]:
         """Read prompts: the logits after each one's last token, and what later steps attend to."""
 
-        def read_part(part: tuple[Array, Array]) -> tuple[Array, tuple[Memory, ...]]:
-            hidden, memories = self.read(part[0])
-            return hidden[jnp.arange(len(hidden)), part[1] - 1], memories
-
         count = len(tokens)
         parts = min(count, -(-tokens.size // TOKENS_PER_PASS))
         members = (jnp.arange(parts * -(-count // parts)) % count).reshape(parts, -1)
-        stacked = jax.lax.map(read_part, (tokens[members], lengths[members]))
-        last, memories = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked)
-        return self.logits(last), Prefix(memories, lengths)
+        stacked = jax.lax.map(self.read, tokens[members])
+        hidden, memories = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked)
+        return self.logits(hidden[jnp.arange(count), lengths - 1]), Prefix(memories, lengths, hidden)
 
     def new_cache(self, prefix: Prefix, copies: int, slots: int) -> tuple[Memory, ...]:
         """Room for the keys and values of `slots` generated tokens in every row."""
@@ -128,6 +125,30 @@ class Transformer(nnx.Module):
         ]
         hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
         return self.logits(hidden), cache
+
+    def propose(
+        self,
+        prefix: Prefix,
+        cache: tuple[Memory, ...],
+        tokens: Int[Array, "prompts copies n"],
+        index: Int[Array, "prompts copies"],
+        *,
+        in_sequence: bool,
+    ) -> tuple[Float[Array, "prompts copies n width"], tuple[Memory, ...]]:
+        """The final hidden states of tokens that are not kept, and their keys and values."""
+        offsets = jnp.arange(tokens.shape[2]) * in_sequence
+        attend = functools.partial(attention.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
+        attends = [functools.partial(attend, prompt=p, own=own) for p, own in zip(prefix.memories, cache, strict=True)]
+        positions = (prefix.lengths[:, None] + index)[..., None] + offsets[None, None]
+        hidden, pending = self._run(tokens.reshape(len(tokens), -1), positions.reshape(len(tokens), -1), attends)
+        return hidden.reshape(*tokens.shape, -1), pending
+
+    def commit(self, cache: tuple[Memory, ...], pending: tuple[Memory, ...], index: Array) -> tuple[Memory, ...]:
+        """Keep proposed tokens, from each row's `index` on."""
+        return tuple(attention.commit(own, new, index) for own, new in zip(cache, pending, strict=True))
+
+    def prompt_states(self, prefix: Prefix) -> Float[Array, "prompts length width"]:
+        return prefix.hidden
 
     def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
         x = self.architecture.embedding_scale * self.embedding.rows(tokens)

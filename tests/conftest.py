@@ -25,7 +25,8 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def transformers():
-    pytest.importorskip("torch", reason="parity tests need the peers extra")
+    torch = pytest.importorskip("torch", reason="parity tests need the peers extra")
+    torch.set_num_threads(1)  # its threads spin while they wait, which starves the other test workers
     return pytest.importorskip("transformers", reason="parity tests need the peers extra")
 
 

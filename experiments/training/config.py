@@ -10,7 +10,7 @@ from experiments.config import DType, anchor_model
 from experiments.config_files import Anchor, Section, locate, read_config
 from experiments.sources import Source, anchor_source
 
-_BUNDLED = Path(__file__).parent / "configs"
+BUNDLED = Path(__file__).parent / "configs"
 _VOCAB_SIZE = 4096
 
 
@@ -90,4 +90,4 @@ def load_train_config(config: str | Path, overrides: Iterable[str] = ()) -> Trai
         "data.source": anchor_source,
         "validation.source": anchor_source,
     }
-    return read_config(TrainConfig, locate(config, _BUNDLED), overrides, paths)
+    return read_config(TrainConfig, locate(config, BUNDLED), overrides, paths)

@@ -29,3 +29,31 @@ class Markov(NamedTuple):
 
 def random_markov(vocabulary, seed=0):
     return Markov(jnp.asarray(np.random.default_rng(seed).normal(size=(vocabulary, vocabulary)), jnp.float32))
+
+
+class LookaheadMarkov(NamedTuple):
+    """The same, for the methods that look ahead. A token's hidden state is its row of logits."""
+
+    table: jax.Array
+    context_length = 1000
+
+    def prefill(self, tokens, lengths):
+        return Markov(self.table).prefill(tokens, lengths)[0], self.table[tokens]
+
+    def new_cache(self, prefix, copies, slots):
+        return ()
+
+    def step(self, prefix, cache, tokens, index):
+        return self.table[tokens], cache
+
+    def propose(self, prefix, cache, tokens, index, *, in_sequence):
+        return self.table[tokens], ()
+
+    def commit(self, cache, pending, index):
+        return cache
+
+    def logits(self, hidden):
+        return hidden
+
+    def prompt_states(self, prefix):
+        return prefix

@@ -8,7 +8,10 @@ import pytest
 from scipy import stats
 from scipy.special import softmax
 
-from decoding import DecodingError, Strategy, engine, generate, parse, scan
+from decoding import DecodingError, Strategy, Vocabulary, cache, generate, parse, scan
+from decoding.engine import Decoder
+from decoding.generation import Copy
+from decoding.prompts import Prompts
 from decoding.rule import Rule, keep
 from tests.decoding.markov import Markov, random_markov
 
@@ -51,11 +54,9 @@ def test_a_row_does_not_depend_on_its_batch():
     prompts = [[1], [2, 3, 4, 5], [0, 1]]
     together = generate(MODEL, prompts, ["greedy", "top_p([0.7, 0.9])", "sample"], max_new_tokens=20, samples=2, seed=7)
     for row in together[3::5]:
-        prefilled = engine.prefill(MODEL, {row.prompt_id: prompts[row.prompt_id]}, shape=(2, 9))
-        copy = engine.Copy(row.strategy, row.sample)
-        assert tokens_of(engine.decode(MODEL, prefilled, [copy], max_new_tokens=20, seed=7, eos_ids=())) == [
-            row.tokens.tolist()
-        ]
+        alone = Prompts({row.prompt_id: prompts[row.prompt_id]}, shape=(2, 9))
+        decoder = Decoder(model=MODEL, vocabulary=Vocabulary(6), helpers={}, max_new_tokens=20, seed=7, eos_ids=())
+        assert tokens_of(decoder.decode(alone, [Copy(row.strategy, row.sample)])) == [row.tokens.tolist()]
 
 
 def test_prompts_samples_and_seeds_have_their_own_random_numbers():
@@ -92,7 +93,9 @@ def test_new_parameter_values_trigger_no_compilation(compilations):
 
 def test_the_loop_is_a_scan_that_never_sorts(monkeypatch):
     programs, advance = [], scan.advance
-    monkeypatch.setattr(scan, "advance", lambda *a: programs.append(str(jax.make_jaxpr(advance)(*a))) or advance(*a))
+    monkeypatch.setattr(
+        scan, "advance", lambda *a: programs.append(str(jax.make_jaxpr(advance, static_argnums=2)(*a))) or advance(*a)
+    )
     generate(MODEL, [[1]], "top_k(3) | top_p(0.9)", max_new_tokens=2)
     assert "scan[" in programs[0]
     assert "sort" not in programs[0].replace("indices_are_sorted", "") and "top_k[" not in programs[0]
@@ -110,7 +113,7 @@ def test_any_end_of_sequence_id_ends_a_row_and_the_batch_stops_with_its_last_row
 
 def test_growing_the_cache_in_stages_changes_nothing(monkeypatch):
     whole = generate(MODEL, [[1], [2]], "sample", max_new_tokens=37)
-    monkeypatch.setattr(engine, "_TOKENS_PER_STAGE", 1)
+    monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 1)
     assert tokens_of(generate(MODEL, [[1], [2]], "sample", max_new_tokens=37)) == tokens_of(whole)
 
 
@@ -133,7 +136,7 @@ def test_a_stateful_rule_sees_its_prompt_without_padding():
 
 
 def test_nothing_left_to_draw_is_an_error_that_names_the_cell():
-    with pytest.raises(DecodingError, match=r"unseen \| greedy cannot draw new token 6 for prompt 0: .*no token"):
+    with pytest.raises(DecodingError, match=r"unseen \| greedy cannot draw a token for prompt 0: .*no token"):
         generate(MODEL, [[3]], ["sample", Strategy((Unseen(), *parse("greedy")[0].rules))], max_new_tokens=6)
 
 
@@ -146,7 +149,7 @@ def test_nan_logits_are_an_error(expression):
 @pytest.mark.parametrize(
     ("prompt", "new", "message"),
     [
-        ([], 5, "has 0 tokens"),
+        ([], 5, "one or more token ids"),
         ([6], 5, "outside"),
         ([1] * 950, 100, "950 tokens and 100 new ones"),
         ([1], 0, "at least"),

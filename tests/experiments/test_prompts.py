@@ -2,6 +2,7 @@ import pytest
 
 import lm
 from experiments.config import Config, Data
+from experiments.lineup import Lineup
 from experiments.prompts import Prompter
 from experiments.sources import Record, read_records
 from tests.tiny import EOS
@@ -9,7 +10,7 @@ from tests.tiny import EOS
 
 def cut_prompts(records, data, checkpoint, max_new_tokens):
     config = Config(model=checkpoint.name, data=data, strategies="greedy", max_new_tokens=max_new_tokens)
-    return Prompter(config, checkpoint, config.variants[0], now=None).collect(records)
+    return Prompter(config, Lineup(checkpoint, config.cells, config), config.variants[0], now=None).collect(records)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from decoding import engine
+from decoding import prompts
 from experiments import ExperimentError, load_config, run
 from tests.experiments.conftest import DOCUMENTS
 from tests.tiny import gpt2_tensors, write_gpt2
@@ -58,13 +58,11 @@ def test_text_leaves_out_the_end_of_sequence_id_and_sampling_defaults_do_not_lea
 
 def test_another_batch_size_draws_the_same_random_numbers(study, monkeypatch):
     go()
-    prefills, prefill = [], engine.prefill
-    monkeypatch.setattr(
-        engine, "prefill", lambda model, prompts, shape: prefills.extend(prompts) or prefill(model, prompts, shape)
-    )
+    prefilled, prefill = [], prompts._prefill
+    monkeypatch.setattr(prompts, "_prefill", lambda model, *rest: prefilled.extend(rest[0]) or prefill(model, *rest))
     go("batch_size=2", out="small")
     assert rows("small").text.tolist() == rows().text.tolist()
-    assert sorted(prefills) == list(range(7))
+    assert len(prefilled) == 7
 
 
 def test_extending_generates_only_what_is_new_and_shrinking_loses_nothing(study):

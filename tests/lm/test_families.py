@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import decoding
 import lm
 from lm.export import write_model
 from tests.lm.parity import assert_matches, reference_logprobs
@@ -85,6 +86,12 @@ def test_a_family_matches_transformers_in_both_layouts_and_exports_back(transfor
     checkpoint = lm.Checkpoint(str(tmp_path))
     assert checkpoint.eos_ids == [256, 258]
     assert_matches(checkpoint, reference, PROMPTS, new_tokens=16, tolerance=1e-4)
+
+    if name in ("gemma3", "neox"):
+        model = checkpoint.load("float32")
+        strategies = ["greedy", "greedy | speculative('itself', lookahead=7)"]
+        rows = decoding.generate(model, PROMPTS, strategies, max_new_tokens=20, helpers={"itself": model})
+        np.testing.assert_allclose([row.logprobs for row in rows[1::2]], [row.logprobs for row in rows[::2]], atol=1e-4)
 
     write_model(checkpoint, tmp_path / "exported")
     exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "exported")

@@ -5,7 +5,8 @@ from scipy.special import log_softmax
 
 import decoding
 import lm
-from decoding import engine
+from decoding import cache
+from decoding.prompts import Prompts
 from lm import scoring, transformer
 from tests.tiny import CONTEXT
 
@@ -25,7 +26,7 @@ def plain_logprobs(model, prompt, tokens):
 
 
 def test_cached_decoding_of_a_ragged_batch_equals_the_plain_forward_pass(model, monkeypatch):
-    monkeypatch.setattr(engine, "_TOKENS_PER_STAGE", 200)
+    monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 200)
     monkeypatch.setattr(transformer, "TOKENS_PER_PASS", 200)
     for row in decoding.generate(model, PROMPTS, "sample", max_new_tokens=CONTEXT - 70, samples=2):
         np.testing.assert_allclose(row.logprobs, plain_logprobs(model, PROMPTS[row.prompt_id], row.tokens), atol=1e-4)
@@ -50,7 +51,7 @@ def test_unscorable_text_is_refused(model, prompt, continuation, message):
 
 def test_bfloat16_halves_weights_and_cache_but_logits_stay_float32(tiny_gpt2, model):
     half = lm.Checkpoint(str(tiny_gpt2)).load("bfloat16")
-    prefilled = engine.prefill(half, dict(enumerate(PROMPTS)))
+    prefilled = Prompts(dict(enumerate(PROMPTS))).read_by(half, 8)
     assert {leaf.dtype.name for leaf in jax.tree.leaves((half, half.new_cache(prefilled.prefix, 1, 8)))} == {"bfloat16"}
     assert (prefilled.logits != prefilled.logits.astype("bfloat16")).mean() > 0.99
     for row in decoding.generate(half, PROMPTS, "sample", max_new_tokens=8):

@@ -2,7 +2,7 @@
 # CPU cores and a megabyte or more of text. The built-in text is smaller, and the model soon learns it by heart.
 data:
   source: builtin:python-docs
-steps: 600
+steps: 300
 context: 256
 batch_size: 8
 learning_rate: 3e-3

@@ -1,0 +1,139 @@
+"""What each rule adds to a GPT-2 step at 64 rows, and beam search beside `transformers.generate`.
+
+Everything is float32, on prompts of 40 tokens. Compilation and loading are outside the clock.
+"""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import decoding
+import lm
+from decoding import chain
+from decoding.batch import map_rows
+from decoding.engine import SEGMENT, Decoder
+from decoding.generation import Copy
+from decoding.prompts import Prompts
+from decoding.search.method import choose
+from experiments.sources import Source, read_records
+
+ROWS, PROMPT_TOKENS, NEW_TOKENS = 64, 40, 64
+RULES = (
+    "greedy; temperature(0.9); top_k(40); top_p(0.95); min_p(0.05); typical(0.9); epsilon(0.0009); eta(0.002); "
+    "top_a(0.2); top_n_sigma(1); top_h(0.4); p_less; xtc(0.1); dynamic_temperature(0.5, 1.5); mirostat(5); "
+    "repetition_penalty(1.2); frequency_penalty(0.5); presence_penalty(0.5); no_repeat_ngram(3); dry(0.8); "
+    "logit_bias({50256: -100}); min_tokens(100)"
+)
+# Prompts for each width of beam. Each engine runs all of them as a batch, and half of them.
+BEAMS = {4: 16, 16: 4}
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - start
+
+
+def time_rules(decoder: Decoder, ids: list[list[int]]) -> None:
+    """A step under `sample` is timed whole. A rule's cost is what it adds to the drawing of a token.
+
+    The two are timed apart because a rule's few milliseconds would drown in the noise of the model's hundreds.
+    """
+    prompts, plain = Prompts(dict(enumerate(ids))), [Copy(decoding.sample[0], 0)]
+    marks = []
+    for view in decoder.segments(prompts, plain, SEGMENT):
+        marks.append(time.perf_counter())
+        last = view
+    step = statistics.median(b - a for a, b in itertools.pairwise(marks[1:])) / SEGMENT
+    generated = jnp.array([[[*row.tokens, *[0] * NEW_TOKENS][:NEW_TOKENS]] for row in last.generations()])
+
+    def drawing(expression: str) -> Callable[[], Any]:
+        def row(strategy: decoding.Strategy, context: decoding.Context, logits: jax.Array) -> Any:
+            return choose(strategy, context, chain.start(strategy.rules, context), logits)
+
+        batch = decoder.batch(prompts, [Copy(decoding.parse(expression)[0], 0)])
+        compiled = jax.jit(
+            lambda b, x: map_rows(b, b.groups[0], row, x, jnp.int32(NEW_TOKENS), b.models[0].first_logits(1))
+        )
+        jax.block_until_ready(compiled(batch, generated))
+        return lambda: compiled(batch, generated)
+
+    base = drawing("sample")
+    print(f"A step under `sample` takes {1e3 * step:.0f} ms.\n\n| Rule | Adds, ms | Of a step |\n|---|--:|--:|")
+    for expression in RULES.split("; "):
+        ruled = drawing(expression)
+        added = statistics.median(seconds(ruled) - seconds(base) for _ in range(9))
+        print(f"| `{expression}` | {1e3 * added:.0f} | {added / step:.0%} |", flush=True)
+
+
+def time_beams(decoder: Decoder, ids: list[list[int]], name: str) -> None:
+    import torch
+    import transformers
+
+    peer = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    peer.to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def beam(width: int) -> list[Copy]:
+        """The end of the sequence is banned in both engines, so that both take every step."""
+        return [Copy(decoding.parse(f"min_tokens({NEW_TOKENS}) | beam({width})")[0], 0)]
+
+    def ours(batch: list[list[int]], width: int) -> list[list[int]]:
+        return [row.tokens.tolist() for row in decoder.decode(Prompts(dict(enumerate(batch))), beam(width))]
+
+    def theirs(batch: list[list[int]], width: int) -> list[list[int]]:
+        x = torch.tensor(batch, device=peer.device)
+        search = {"num_beams": width, "length_penalty": 0.0, "min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
+        return peer.generate(x, attention_mask=torch.ones_like(x), **search)[:, PROMPT_TOKENS:].tolist()
+
+    print("\n| Width | Prompts a batch | decodelab, tokens/s | transformers, tokens/s | Ratio | Equal texts |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    for width, count in BEAMS.items():
+        for batch in (ids[: count // 2], ids[:count]):
+            list(
+                itertools.islice(decoder.segments(Prompts(dict(enumerate(batch))), beam(width), SEGMENT), 2)
+            )  # compiles
+            rates, texts = [], []
+            for engine in (ours, theirs):
+                start = time.perf_counter()
+                texts.append(engine(batch, width))
+                rates.append(len(batch) * NEW_TOKENS / (time.perf_counter() - start))
+            equal = sum(a == b for a, b in zip(*texts, strict=True))
+            print(
+                f"| {width} | {len(batch)} | {rates[0]:.1f} | {rates[1]:.1f} | {rates[0] / rates[1]:.2f}x | {equal} |",
+                flush=True,
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", help="WebText documents: a file or URL of JSON Lines with a field `text`")
+    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--only", choices=["rules", "beams"])
+    args = parser.parse_args()
+    checkpoint = lm.Checkpoint(args.model)
+    documents = (
+        checkpoint.tokenizer.encode(record.text("text")) for record in read_records(Source(source=args.source))
+    )
+    ids = list(itertools.islice((d[:PROMPT_TOKENS] for d in documents if len(d) > PROMPT_TOKENS), ROWS))
+    decoder = Decoder(
+        model=checkpoint.load("float32"),
+        vocabulary=decoding.Vocabulary(checkpoint.architecture.vocab_size, checkpoint.tokenizer),
+        helpers={},
+        max_new_tokens=NEW_TOKENS,
+        seed=0,
+        eos_ids=checkpoint.eos_ids,
+    )
+    if args.only != "beams":
+        time_rules(decoder, ids)
+    if args.only != "rules":
+        time_beams(decoder, ids, args.model)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Prompts, padded to one shape, and read once by each model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from decoding.batch import Primed
+from decoding.errors import DecodingError
+from decoding.protocol import LanguageModel
+
+
+class Prompts:
+    """Prompts by id. Padding them to one `shape` (prompts, width) lets batches share a compilation."""
+
+    def __init__(self, prompts: Mapping[int, Sequence[int]], shape: tuple[int, int] | None = None) -> None:
+        count, width = shape or (len(prompts), max(map(len, prompts.values())))
+        self.ids = np.full(count, -1, np.int32)
+        """-1 for a filler that only rounds the batch up to its shape."""
+        self.tokens = np.full((count, width), -1, np.int32)
+        self.lengths = np.ones(count, np.int32)
+        for row, (prompt_id, prompt) in enumerate(prompts.items()):
+            if not len(prompt) or min(prompt) < 0:
+                raise DecodingError(f"prompt {prompt_id} must hold one or more token ids, none of them negative")
+            self.ids[row], self.lengths[row], self.tokens[row, : len(prompt)] = prompt_id, len(prompt), prompt
+        self._primed: dict[int, Primed] = {}
+
+    def read_by(self, model: LanguageModel, max_new_tokens: int) -> Primed:
+        """Prefill, the first time that `model` is given."""
+        if (longest := int(self.lengths.max())) + max_new_tokens > model.context_length:
+            raise DecodingError(
+                f"a prompt of {longest} tokens and {max_new_tokens} new ones exceed "
+                f"the model's context of {model.context_length}"
+            )
+        if id(model) not in self._primed:
+            logits, prefix = _prefill(model, np.maximum(self.tokens, 0), self.lengths)
+            if self.tokens.max() >= logits.shape[1]:
+                raise DecodingError(f"a prompt holds a token id outside the model's 0 to {logits.shape[1] - 1}")
+            self._primed[id(model)] = Primed(model, logits, prefix)
+        return self._primed[id(model)]
+
+
+@jax.jit
+def _prefill(model: LanguageModel, tokens: jax.Array, lengths: jax.Array) -> tuple[jax.Array, Any]:
+    return model.prefill(tokens, lengths)

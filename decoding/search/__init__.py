@@ -1,0 +1,1 @@
+"""Search methods: the ways in which the loop turns logits into tokens."""

@@ -1,0 +1,208 @@
+"""Beam search, deterministic and stochastic. Each copy has `width` lanes, and a lane holds one hypothesis."""
+
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from decoding import chain
+from decoding.batch import Batch, State, fault_of, feed, map_rows, pick, write
+from decoding.distribution import Softmax
+from decoding.draw import BLOCK, draw_key, gumbel, in_blocks, record_choice
+from decoding.piece import Range, Size
+from decoding.rule import Context, Draw, Logits, Rule
+from decoding.rules.shaping import DynamicTemperature, Temperature
+from decoding.rules.truncation import Greedy, Xtc
+from decoding.search.method import Search
+from decoding.strategy import Strategy
+
+
+class _Lanes(NamedTuple):
+    trace: Draw
+    logits: Float[Array, "prompts copies lanes vocab"]
+    score: Float[Array, "prompts copies lanes"]
+    """The hypothesis's log-probability after the rules; -inf in an unused lane."""
+
+
+class _Children(NamedTuple):
+    """Continuations of the lanes by one token."""
+
+    draw: Draw
+    score: Array
+    rank: Array
+    """What they compete on."""
+
+
+class _BeamSearch(Search):
+    width: Size
+
+    has_law: ClassVar[bool] = False
+
+    @property
+    def lanes(self) -> int:
+        return self.width
+
+    def objection(self, rule: Rule) -> str | None:
+        if isinstance(rule, Greedy):
+            return "it leaves nothing to search"
+        if isinstance(rule, Xtc):
+            return "a hypothesis has no one probability under a rule that acts at random"
+        return super().objection(rule)
+
+    def _first_lanes(self, batch: Batch, state: State) -> _Lanes:
+        shape = (*batch.shape, self.width)
+        logits = batch.models[0].first_logits(shape[1] * shape[2]).reshape(*shape, -1)
+        score = jnp.full(shape, -jnp.inf, jnp.float32).at[..., 0].set(0)
+        return _Lanes(Draw.blank((*shape, state.trace.token.shape[-1])), logits, score)
+
+    def _move_on(
+        self, batch: Batch, state: State, trace: Draw, parent: Array, chosen: _Children
+    ) -> tuple[State, _Lanes]:
+        """Make the chosen children the new lanes, each with its parent's cache."""
+        prompts, copies = batch.shape
+        source = (jnp.arange(prompts * copies).reshape(prompts, copies, 1) * self.width + parent).reshape(-1)
+
+        def inherit(cache: Any) -> Any:
+            return jax.tree.map(
+                lambda x: x.reshape(-1, *x.shape[2:]).at[source].get(mode="promise_in_bounds").reshape(x.shape), cache
+            )
+
+        (logits,), state = feed(batch, state, jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1), inherit)
+        return state, _Lanes(trace, logits.reshape(*parent.shape, -1), chosen.score)
+
+
+class Beam(_BeamSearch):
+    """Beam search for the text with the highest log-probability / length ** `length_penalty`.
+
+    This is transformers' variant with early_stopping="never": it ends when no lane can beat the best finished text.
+    The length counts generated tokens only. Rules apply to log-probabilities, which are not renormalised.
+    """
+
+    length_penalty: Annotated[float, Range(-10, 10)] = 0.0
+
+    def objection(self, rule: Rule) -> str | None:
+        if isinstance(rule, Temperature | DynamicTemperature):
+            return "scores are not renormalised, so a temperature would only scale them"
+        return super().objection(rule)
+
+    def start(self, batch: Batch, state: State) -> State:
+        return state._replace(memory=(self._first_lanes(batch, state), jnp.full(batch.shape, -jnp.inf, jnp.float32)))
+
+    def step(self, batch: Batch, state: State) -> State:
+        lanes, best = state.memory
+        length, penalty = jnp.float32(state.step + 1), jnp.asarray(self.length_penalty)[None]
+        children, fault = map_rows(
+            batch, batch.groups[0], self._expand, lanes.trace.token, state.step, lanes.logits, lanes.score
+        )
+        # Enough that `width` of them go on even if every lane's end-of-sequence ids are among the best.
+        parent, top = _best(children, self.width * (1 + batch.eos_ids.size))
+        ends = batch.ends(top.draw.token, state.step + 1)
+
+        finished = jnp.where(ends, top.score, -jnp.inf)[..., : self.width] / (length**penalty)[..., None]
+        winner = finished.argmax(axis=-1)
+        better = state.active & (finished.max(axis=-1) > best)
+        text = write(pick(lanes.trace, pick(parent, winner)), pick(top.draw, winner), state.step)
+        best = jnp.where(better, finished.max(axis=-1), best)
+        state = state._replace(trace=_where(better, text, state.trace))
+
+        score, going = lax.top_k(jnp.where(ends, -jnp.inf, top.score), self.width)
+        parent, chosen = pick(parent, going), pick(top, going)._replace(score=score)
+        hope = score[..., 0] / jnp.where(penalty > 0, jnp.float32(batch.max_new_tokens), length) ** penalty
+        stuck = jnp.isneginf(hope) & jnp.isneginf(best)
+        state = _conclude(state, hope <= best, jnp.where(fault.any(axis=-1), fault.max(axis=-1), 2 * stuck))
+        state, lanes = self._move_on(
+            batch, state, write(pick(lanes.trace, parent), chosen.draw, state.step), parent, chosen
+        )
+        return state._replace(memory=(lanes, best))
+
+    def _expand(self, strategy: Strategy, context: Context, logits: Logits, score: Array) -> tuple[_Children, Array]:
+        law = Softmax.of(logits)
+        shaped = chain.apply(strategy.rules, law.logprob(logits), context)
+        gains, tokens = lax.top_k(shaped, min(shaped.size, self.width + context.eos_ids.size))
+        used = score > -jnp.inf
+        scores = jnp.where(used, score + gains, -jnp.inf)
+        return _Children(record_choice(logits, tokens), scores, scores), used * fault_of(
+            law.entropy, shaped.max() < jnp.inf
+        )
+
+
+class StochasticBeam(_BeamSearch):
+    """Sample `width` texts without replacement (Kool et al., 2019), and return the likeliest of them.
+
+    Rules shape the distribution that is sampled, and that "likeliest" refers to. Width 1 is plain sampling.
+    """
+
+    def start(self, batch: Batch, state: State) -> State:
+        lanes = self._first_lanes(batch, state)
+        return state._replace(memory=(lanes, lanes.score, jnp.zeros(lanes.score.shape, bool)))
+
+    def step(self, batch: Batch, state: State) -> State:
+        lanes, perturbed, done = state.memory
+        own = (lanes.logits, lanes.score, perturbed, done, jnp.indices(done.shape)[2])
+        children, fault = map_rows(batch, batch.groups[0], self._expand, lanes.trace.token, state.step, *own)
+        parent, chosen = _best(children, self.width)
+        done = pick(done, parent) | batch.ends(chosen.draw.token, state.step + 1) | jnp.isneginf(chosen.rank)
+        trace = write(pick(lanes.trace, parent), chosen.draw, state.step)
+        state = state._replace(trace=_where(state.active, pick(trace, chosen.score.argmax(axis=-1)), state.trace))
+        state, lanes = self._move_on(
+            batch, _conclude(state, done.all(axis=-1), fault.max(axis=-1)), trace, parent, chosen
+        )
+        return state._replace(memory=(lanes, chosen.rank, done))
+
+    def _expand(
+        self,
+        strategy: Strategy,
+        context: Context,
+        logits: Logits,
+        score: Array,
+        perturbed: Array,
+        done: Array,
+        lane: Array,
+    ) -> tuple[_Children, Array]:
+        """The lane's best children under Gumbel noise, found top-down: first blocks of tokens, then tokens in those."""
+        shaped = chain.apply(strategy.rules, logits, context)
+        law = Softmax.of(shaped)
+        blocks = in_blocks(law.logprob(shaped))
+        masses, count = jnp.log(jnp.exp(blocks).sum(axis=1)), min(self.width, len(blocks))
+        noise = gumbel(jax.random.fold_in(draw_key(context), lane), (masses.size + count * BLOCK,))
+        ceilings, which = lax.top_k(_given_maximum(masses + noise[: masses.size], score, perturbed), count)
+        within = jax.vmap(_given_maximum, (0, None, 0))(
+            blocks[which] + noise[masses.size :].reshape(count, -1), score, ceilings
+        )
+        ranks, at = lax.top_k(within.reshape(-1), min(self.width, within.size))
+        tokens = jnp.minimum(which[at // BLOCK] * BLOCK + at % BLOCK, logits.size - 1)
+        draw = record_choice(logits, tokens)
+        children = _Children(draw, jnp.where(ranks > -jnp.inf, score + blocks.reshape(-1)[tokens], -jnp.inf), ranks)
+        # A finished text competes on unchanged, as its own only child.
+        itself = _Children(
+            Draw.blank(tokens.shape), *(jnp.full_like(ranks, -jnp.inf).at[0].set(x) for x in (score, perturbed))
+        )
+        fault = (~done & (score > -jnp.inf)) * fault_of(draw.entropy[0], jnp.isfinite(law.entropy))
+        return jax.tree.map(lambda a, b: jnp.where(done, a, b), itself, children), fault
+
+
+def _given_maximum(values: Array, offset: Array, maximum: Array) -> Array:
+    """Turn the Gumbels `offset + values` into ones whose maximum is `maximum` (Kool et al., appendix B.3)."""
+    excess = maximum - (offset + values) + jnp.log(-jnp.expm1(values - values.max()))
+    return jnp.where((values > -jnp.inf) & (maximum > -jnp.inf), maximum - jax.nn.softplus(excess), -jnp.inf)
+
+
+def _best(children: _Children, count: int) -> tuple[Array, _Children]:
+    """The highest-ranked children over all lanes, best first, and the lane that each came from."""
+    prompts, copies, lanes, each = children.rank.shape
+    flat = jax.tree.map(lambda x: x.reshape(prompts, copies, lanes * each), children)
+    _, at = lax.top_k(flat.rank, min(count, lanes * each))
+    return at // each, pick(flat, at)
+
+
+def _where(rows: Bool[Array, "prompts copies"], new: Draw, old: Draw) -> Draw:
+    return jax.tree.map(lambda a, b: jnp.where(rows[..., None], a, b), new, old)
+
+
+def _conclude(state: State, over: Array, fault: Array) -> State:
+    """A text becomes final only when its search is over."""
+    fault = jnp.where(state.active, fault, state.fault)
+    count = jnp.where(state.active & over & (fault == 0), (state.trace.token >= 0).sum(axis=-1), state.length)
+    return state._replace(active=state.active & ~over & (fault == 0), fault=fault, length=count)

@@ -1,0 +1,104 @@
+"""The interface of a search method, and the one that applies when none is written: a draw for each token."""
+
+import itertools
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from decoding import chain
+from decoding.batch import Batch, State, emit, feed, map_rows
+from decoding.draw import sample
+from decoding.piece import Piece
+from decoding.rule import Context, Draw, Logits, Rule
+from decoding.strategy import Strategy
+
+
+class Search(Piece):
+    """Advances a batch inside the loop. Each traced parameter has one value a copy."""
+
+    has_law: ClassVar[bool] = True
+    """Whether tokens come from a distribution, which gives the sampler's columns of the trace a meaning."""
+    looks_ahead: ClassVar[bool] = False
+    """Whether the models must offer `LookaheadModel`."""
+
+    @property
+    def helper(self) -> str | None:
+        """The name of a second model that the method needs."""
+        return None
+
+    @property
+    def lanes(self) -> int:
+        """Rows of the model's cache for each copy."""
+        return 1
+
+    @property
+    def cost(self) -> int:
+        """About how many plain rows one copy is worth in memory."""
+        return self.lanes * (2 if self.helper or self.looks_ahead else 1)
+
+    @property
+    def reach(self) -> int:
+        """The most tokens that one step adds to a row."""
+        return 1
+
+    def objection(self, rule: Rule) -> str | None:
+        """Why `rule` has no meaning under this method, if it has none."""
+        return (
+            "the method weighs tokens that are never drawn, and the rule learns from draws" if rule.stateful else None
+        )
+
+    def start(self, batch: Batch, state: State) -> State:
+        """Fill in `state.memory`."""
+        raise NotImplementedError
+
+    def step(self, batch: Batch, state: State) -> State:
+        raise NotImplementedError
+
+
+class Sampling(Search):
+    """Apply each row's rules, and draw. Only this method lets one batch hold chains of several structures."""
+
+    def objection(self, rule: Rule) -> str | None:
+        return None
+
+    def combine(self, shaped: Logits, *others: Logits) -> Logits:
+        """One row's final logits, from what its rules gave and the logits of any second model."""
+        return shaped
+
+    def start(self, batch: Batch, state: State) -> State:
+        states = tuple(
+            map_rows(
+                batch, group, lambda s, context: chain.start(s.rules, context), state.trace.token[:, own], state.step
+            )
+            for group, own in zip(batch.groups, _slices(batch), strict=True)
+        )
+        return state._replace(memory=(tuple(model.first_logits(batch.shape[1]) for model in batch.models), states))
+
+    def step(self, batch: Batch, state: State) -> State:
+        logits, states = state.memory
+        results = [
+            map_rows(batch, group, choose, state.trace.token[:, own], state.step, old, *(x[:, own] for x in logits))
+            for group, own, old in zip(batch.groups, _slices(batch), states, strict=True)
+        ]
+        draws, states = zip(*results, strict=True)
+        draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)
+        logits, state = feed(batch, emit(batch, state, draw), draw.token)
+        return state._replace(memory=(logits, states))
+
+
+def method_of(strategy: Strategy) -> Any:
+    return strategy.search or Sampling()
+
+
+def choose(
+    strategy: Strategy, context: Context, states: chain.States, logits: Logits, *others: Logits
+) -> tuple[Draw, chain.States]:
+    shaped = method_of(strategy).combine(chain.apply(strategy.rules, logits, context, states), *others)
+    draw = sample(logits, shaped, context)
+    return draw, chain.update(strategy.rules, states, draw, context)
+
+
+def _slices(batch: Batch) -> list[slice]:
+    edges = itertools.accumulate((group.samples.size for group in batch.groups), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))

@@ -1,0 +1,106 @@
+"""A loaded model for notebooks and one-off commands. Nothing is stored."""
+
+import datetime
+import typing
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from decoding import Grid, Strategy, parse
+from decoding.notation import Strategies
+from experiments.config import Sampling
+from experiments.config_files import validate
+from experiments.errors import ExperimentError
+from experiments.inspection import Inspection
+from experiments.lineup import Lineup
+from experiments.memory import Footprint
+from experiments.planner import plan_blocks
+from experiments.plugins import load_plugins
+from experiments.prompts import Prompt, frame
+from experiments.rows import RowMaker
+from experiments.store import generations_table
+from experiments.streaming import Fragment, stream_row
+from experiments.variants import expand
+from lm import Checkpoint
+from lm.parameters import resolve_dtype
+from lm.transformer import Transformer
+
+
+class _Call(NamedTuple):
+    prompts: list[Prompt]
+    cells: Grid
+    settings: Sampling
+    maker: RowMaker
+
+
+class Model:
+    """A Hub id or a folder. Its weights are loaded at the first use, and kept.
+
+    The methods' `settings` are keys of a config: max_new_tokens, samples, seed, stop, batch_size, chat, system and
+    chat_options. A prompt's id is its position, so the text is what a run gives for that record.
+    """
+
+    def __init__(
+        self, name: str | Path, *, revision: str | None = None, dtype: str = "auto", plugins: Iterable[str | Path] = ()
+    ) -> None:
+        self._plugins = [plugins] if isinstance(plugins, str | Path) else list(plugins)
+        self._dtype = resolve_dtype(dtype)
+        self._checkpoint = Checkpoint(str(name), revision)
+        self._loaded: dict[tuple[str, str | None], Transformer] = {}
+
+    def generate(
+        self, prompts: str | Iterable[str], strategies: Strategies, *, prefill: str = "", **settings: Any
+    ) -> pd.DataFrame:
+        """Continue every prompt under every strategy. The columns are those of `generations/`, and `prompt`."""
+        texts = [prompts] if isinstance(prompts, str) else list(prompts)
+        made, cells, chosen, maker = self._prepare(texts, self._parse(strategies), prefill, settings)
+        model = typing.cast(Transformer, maker.decoder.model)
+        footprint = Footprint.of(model, max(len(prompt.tokens) for prompt in made), chosen.max_new_tokens)
+        blocks = plan_blocks(made, cells, chosen.samples, footprint.batch_size(chosen, cells), ())
+        rows = [row for block in blocks for batch in maker.batches(block) for row in batch]
+        order = {cell.label: position for position, cell in enumerate(cells)}
+        rows.sort(key=lambda row: (row["prompt_id"], order[row["strategy"]], row["sample"]))
+        return generations_table(rows).to_pandas().assign(prompt=[texts[row["prompt_id"]] for row in rows])
+
+    def stream(self, prompt: str, strategy: Strategies, *, prefill: str = "", **settings: Any) -> Iterator[Fragment]:
+        """Yield one string for each token as it comes. Joined, they are the `text` that `generate` gives."""
+        call = self._prepare([prompt], Grid([self.cell(strategy)]), prefill, settings)
+        if call.settings.samples != 1:
+            raise ExperimentError("a stream is one sample. Use another seed, or generate, for more")
+        return stream_row(call.maker, call.prompts[0], call.cells[0])
+
+    def inspect(self, prompt: str, strategy: Strategies, *, prefill: str = "", **settings: Any) -> Inspection:
+        """The next token's distribution, before the strategy's rules and after each one."""
+        if (cell := self.cell(strategy)).search:
+            raise ExperimentError(f"inspect shows rules, and {cell.search.name} is a search method. Leave it out")
+        (made,), _, _, maker = self._prepare([prompt], Grid([cell]), prefill, settings | {"max_new_tokens": 1})
+        return Inspection.of(made.tokens, cell, maker.decoder.first_stages(made.tokens, cell), maker.lineup.vocabulary)
+
+    def cell(self, strategy: Strategies) -> Strategy:
+        """Read a single strategy, which may use this model's plug-ins."""
+        if len(cells := self._parse(strategy)) != 1:
+            raise ExperimentError(f"this takes one strategy, and not a grid of {len(cells)}")
+        return cells[0]
+
+    def _parse(self, strategies: Strategies) -> Grid:
+        return parse(strategies, load_plugins(self._plugins).rules)
+
+    def _prepare(self, texts: Sequence[str], cells: Grid, prefill: str, values: dict[str, Any]) -> _Call:
+        settings, now = validate(Sampling, values), datetime.datetime.now()
+        if not (texts and cells and all(isinstance(text, str) for text in texts)):
+            raise ExperimentError("give one or more strategies, and one or more prompts as text")
+        lineup, prompts = Lineup(self._checkpoint, cells, settings), []
+        for prompt_id, text in enumerate(texts):
+            tokens = frame(self._checkpoint, settings, text, prefill, now) or self._checkpoint.start_ids
+            lineup.check_fit(tokens, None, f"prompt {prompt_id}")
+            prompts.append(Prompt(prompt_id, tokens, None))
+        return _Call(
+            prompts, cells, settings, RowMaker(lineup, lineup.decoder(self._load), expand(None, prefill)[0].name)
+        )
+
+    def _load(self, checkpoint: Checkpoint) -> Transformer:
+        if (key := (checkpoint.name, checkpoint.files.commit)) not in self._loaded:
+            self._loaded[key] = checkpoint.load(self._dtype)
+        return self._loaded[key]
