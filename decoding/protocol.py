@@ -23,7 +23,7 @@ class LanguageModel(Protocol):
         """Read right-padded prompts. Return the float32 logits after each one's last token, and the prefix."""
 
     def new_cache(self, prefix: Any, copies: int, slots: int) -> PyTree:
-        """Return a cache with room for `slots` tokens a row. Every leaf starts with [prompts, copies].
+        """Return a cache with room for `slots` tokens a row. Every leaf starts with [prompts * copies].
 
         To make more room, the loop pads each leaf with zeros to the shape that a larger `slots` gives.
         """

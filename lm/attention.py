@@ -51,8 +51,8 @@ def over_past(
 ) -> tuple[Float[Array, "p c h g d"], Memory]:
     """Store each row's token number `index`, and attend from it."""
     own = Memory(
-        jax.lax.dynamic_update_index_in_dim(own.keys, keys, index, axis=4),
-        jax.lax.dynamic_update_index_in_dim(own.values, values, index, axis=3),
+        jax.lax.dynamic_update_index_in_dim(own.keys, jax.lax.collapse(keys, 0, 2), index, axis=3),
+        jax.lax.dynamic_update_index_in_dim(own.values, jax.lax.collapse(values, 0, 2), index, axis=2),
     )
     in_own = _visible(index - jnp.arange(own.keys.shape[-1]), window)[None, None, None, None]
     return _attend(queries, prompt, _in_prompt(prompt, lengths, index[None, None], window), [(own, in_own)]), own
@@ -77,7 +77,7 @@ def over_proposal(
     """
     (p, c), (h, g, d), n = index.shape, queries.shape[2:], offsets.size
     pending = Memory(keys.reshape(p, c, n, h, d), values.reshape(p, c, n, h, d))
-    fresh = Memory(pending.keys.transpose(0, 1, 3, 4, 2), pending.values.swapaxes(2, 3))
+    fresh = Memory(keys.reshape(-1, n, h, d).transpose(0, 2, 3, 1), values.reshape(-1, n, h, d).swapaxes(1, 2))
     # The n tokens join the query heads of their group, and so share each product with the keys.
     grouped = queries.reshape(p, c, n, h, g, d).swapaxes(2, 3).reshape(p, c, h, n * g, d)
     numbers = index[..., None] + jnp.repeat(offsets, g)[None, None]
@@ -92,23 +92,19 @@ def over_proposal(
 
 def commit(own: Memory, pending: Memory, index: Int[Array, "p c"]) -> Memory:
     """Store what `over_proposal` returned, from each row's `index` on."""
-    prompts, copies, offsets = jnp.indices(pending.keys.shape[:3])
-    slots = index[..., None] + offsets
-    return Memory(
-        own.keys.at[prompts, copies, :, :, slots].set(pending.keys),
-        own.values.at[prompts, copies, :, slots].set(pending.values),
-    )
+    keys, values = (jax.lax.collapse(x, 0, 2) for x in pending)
+    rows, offsets = jnp.indices(keys.shape[:2])
+    slots = index.reshape(-1, 1) + offsets
+    return Memory(own.keys.at[rows, :, :, slots].set(keys), own.values.at[rows, :, slots].set(values))
 
 
 def _attend(queries: Array, prompt: Memory, in_prompt: Array, others: Sequence[tuple[Memory, Array]]) -> Array:
     """One softmax over the prompt's keys, which all its copies share, and each row's own. Each has its mask."""
     scores = [jnp.where(in_prompt, _times_shared(queries, prompt.keys), _MASKED)]
-    scores += [jnp.where(mask, contract("pchgd,pchdt->pchgt", queries, own.keys), _MASKED) for own, mask in others]
+    scores += [jnp.where(mask, _times_own(queries, own.keys), _MASKED) for own, mask in others]
     edges = list(itertools.accumulate(part.shape[-1] for part in scores))
     first, *rest = jnp.split(jax.nn.softmax(jnp.concatenate(scores, axis=-1)), edges[:-1], axis=-1)
-    parts = (
-        contract("pchgt,pchtd->pchgd", weights, own.values) for weights, (own, _) in zip(rest, others, strict=True)
-    )
+    parts = (_times_own(weights, own.values) for weights, (own, _) in zip(rest, others, strict=True))
     return sum(parts, _times_shared(first, prompt.values))
 
 
@@ -131,3 +127,8 @@ def _times_shared(x: Float[Array, "p c h g i"], shared: Float[Array, "p h i o"])
     p, c, h, g, _ = x.shape
     product = contract("phri,phio->phro", x.swapaxes(1, 2).reshape(p, h, c * g, -1), shared)
     return product.reshape(p, h, c, g, -1).swapaxes(1, 2)
+
+
+def _times_own(x: Float[Array, "p c h g i"], own: Float[Array, "pc h i o"]) -> Float[Array, "p c h g o"]:
+    """Multiply each row by its own keys or values."""
+    return contract("rhgi,rhio->rhgo", jax.lax.collapse(x, 0, 2), own).reshape(*x.shape[:-1], -1)

@@ -105,7 +105,8 @@ class Transformer(nnx.Module):
     def new_cache(self, prefix: Prefix, copies: int, slots: int) -> tuple[Memory, ...]:
         """Room for the keys and values of `slots` generated tokens in every row."""
         a, dtype = self.architecture, self.embedding.weight.dtype
-        rows = (len(prefix.lengths), copies, a.kv_heads)
+        # One axis for the rows: with an axis of size 1 in it, XLA copies the cache at every step.
+        rows = (len(prefix.lengths) * copies, a.kv_heads)
         return tuple(
             Memory(jnp.zeros((*rows, a.head_size, slots), dtype), jnp.zeros((*rows, slots, a.head_size), dtype))
             for _ in self.blocks

@@ -60,16 +60,11 @@ class _BeamSearch(Search):
     def _move_on(
         self, batch: Batch, state: State, trace: Draw, parent: Array, chosen: _Children
     ) -> tuple[State, _Lanes]:
-        """Make the chosen children the new lanes, each with its parent's cache."""
+        """Make the chosen children, already `_seated`, the new lanes, each with its parent's cache."""
         prompts, copies = batch.shape
         source = (jnp.arange(prompts * copies).reshape(prompts, copies, 1) * self.width + parent).reshape(-1)
-
-        def inherit(cache: Any) -> Any:
-            return jax.tree.map(
-                lambda x: x.reshape(-1, *x.shape[2:]).at[source].get(mode="promise_in_bounds").reshape(x.shape), cache
-            )
-
-        (logits,), state = feed(batch, state, jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1), inherit)
+        tokens = jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1)
+        (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(cache, source))
         return state, _Lanes(trace, logits.reshape(*parent.shape, -1), chosen.score)
 
 
@@ -108,7 +103,7 @@ class Beam(_BeamSearch):
         state = state._replace(trace=_where(better, text, state.trace))
 
         score, going = lax.top_k(jnp.where(ends, -jnp.inf, top.score), self.width)
-        parent, chosen = pick(parent, going), pick(top, going)._replace(score=score)
+        parent, chosen = _seated(pick(parent, going), pick(top, going)._replace(score=score))
         hope = score[..., 0] / jnp.where(penalty > 0, jnp.float32(batch.max_new_tokens), length) ** penalty
         stuck = jnp.isneginf(hope) & jnp.isneginf(best)
         state = _conclude(state, hope <= best, jnp.where(fault.any(axis=-1), fault.max(axis=-1), 2 * stuck))
@@ -142,7 +137,7 @@ class StochasticBeam(_BeamSearch):
         lanes, perturbed, done = state.memory
         own = (lanes.logits, lanes.score, perturbed, done, jnp.indices(done.shape)[2])
         children, fault = map_rows(batch, batch.groups[0], self._expand, lanes.trace.token, state.step, *own)
-        parent, chosen = _best(children, self.width)
+        parent, chosen = _seated(*_best(children, self.width))
         done = pick(done, parent) | batch.ends(chosen.draw.token, state.step + 1) | jnp.isneginf(chosen.rank)
         trace = write(pick(lanes.trace, parent), chosen.draw, state.step)
         state = state._replace(trace=_where(state.active, pick(trace, chosen.score.argmax(axis=-1)), state.trace))
@@ -195,6 +190,36 @@ def _best(children: _Children, count: int) -> tuple[Array, _Children]:
     flat = jax.tree.map(lambda x: x.reshape(prompts, copies, lanes * each), children)
     _, at = lax.top_k(flat.rank, min(count, lanes * each))
     return at // each, pick(flat, at)
+
+
+def _seated(parent: Array, children: _Children) -> tuple[Array, _Children]:
+    """Order the children so that a parent's first child keeps its lane. The rest take the lanes that die out."""
+
+    def order(parent: Array) -> Array:
+        lanes = jnp.arange(parent.size)
+        first = jnp.full_like(lanes, parent.size).at[parent].min(lanes)
+        (others,) = jnp.nonzero(first[parent] != lanes, size=parent.size)
+        return jnp.where(first < parent.size, first, others[jnp.cumsum(first == parent.size) - 1])
+
+    return pick((parent, children), jax.vmap(jax.vmap(order))(parent))
+
+
+def _inherit(cache: Any, source: Array) -> Any:
+    """Give each row the cache of row `source`. No row that is a source changes.
+
+    A CPU copies only the rows that do change, in place, which takes a third less time a step than a gather.
+    """
+    if jax.default_backend() != "cpu":
+        return jax.tree.map(lambda leaf: leaf[source], cache)
+    changes = source != jnp.arange(source.size)
+    (rows,) = jnp.nonzero(changes, size=source.size)
+
+    def copy_row(i: Array, cache: Any) -> Any:
+        return jax.tree.map(
+            lambda leaf: lax.dynamic_update_index_in_dim(leaf, leaf[source[rows[i]]], rows[i], 0), cache
+        )
+
+    return lax.fori_loop(0, changes.sum(), copy_row, cache)
 
 
 def _where(rows: Bool[Array, "prompts copies"], new: Draw, old: Draw) -> Draw:

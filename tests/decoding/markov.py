@@ -18,12 +18,12 @@ class Markov(NamedTuple):
         return self.logits[tokens[jnp.arange(len(tokens)), lengths - 1]], lengths
 
     def new_cache(self, prefix, copies, slots):
-        return jnp.zeros((len(prefix), copies, slots), jnp.int32)
+        return jnp.zeros((len(prefix) * copies, slots), jnp.int32)
 
     def step(self, prefix, cache, tokens, index):
         # Reading the first token back through the cache makes its growth matter.
-        cache = cache.at[:, :, index].set(tokens + 1)
-        lost = jnp.where((cache[:, :, :1] == 0) | (index >= cache.shape[2]), jnp.nan, 0.0)
+        cache = cache.at[:, index].set(tokens.reshape(-1) + 1)
+        lost = jnp.where((cache[:, 0].reshape(*tokens.shape, 1) == 0) | (index >= cache.shape[1]), jnp.nan, 0.0)
         return self.logits[tokens] + lost, cache
 
 

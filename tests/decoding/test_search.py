@@ -5,11 +5,13 @@ import itertools
 import math
 import re
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import log_softmax, softmax
 
+import lm
 from decoding import DecodingError, StrategyError, cache, generate, parse
 from tests.decoding.markov import LookaheadMarkov, Markov, random_markov
 
@@ -150,3 +152,17 @@ def test_a_missing_helper_or_protocol_is_named():
         generate(TARGET, [[0]], "speculative('other')", max_new_tokens=2)
     with pytest.raises(DecodingError, match="LookaheadModel"):
         generate(MODEL, [[0]], "contrastive_search(2, 0.5)", max_new_tokens=2)
+
+
+def test_accelerators_way_of_moving_lanes_gives_the_same_text(tiny_gpt2, monkeypatch):
+    model = lm.Checkpoint(str(tiny_gpt2)).load("float32")
+
+    def run(backend):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        jax.clear_caches()
+        return generate(model, [[1], [2, 3]], "stochastic_beam(3)", max_new_tokens=12)
+
+    for row, other in zip(run("cpu"), run("gpu"), strict=True):
+        assert row.tokens.tolist() == other.tokens.tolist()
+        (scores,) = lm.score(model, [[[1], [2, 3]][row.prompt_id]], [row.tokens])
+        np.testing.assert_allclose(row.logprobs, scores.logprobs, atol=1e-4)
