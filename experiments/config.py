@@ -50,7 +50,7 @@ class Data(Source):
     limit: int | None = Field(None, ge=1)
 
 
-class Sampling(Section):
+class CallSettings(Section):
     """The keys that a config shares with a single call of `Model`."""
 
     max_new_tokens: int = Field(200, ge=1)
@@ -69,7 +69,7 @@ class Sampling(Section):
         return self
 
 
-class Config(Sampling):
+class Config(CallSettings):
     """An experiment. `docs/config.md` describes each key."""
 
     model: Names = Field(min_length=1)

@@ -7,7 +7,7 @@ import jax
 from decoding import Grid, Vocabulary, chain
 from decoding.engine import Decoder
 from decoding.search.method import method_of
-from experiments.config import Sampling
+from experiments.config import CallSettings
 from experiments.errors import ExperimentError
 from experiments.stops import Stops
 from lm import Checkpoint
@@ -17,7 +17,7 @@ from lm.transformer import Transformer
 class Lineup:
     """Making one loads no weights."""
 
-    def __init__(self, checkpoint: Checkpoint, cells: Grid, settings: Sampling) -> None:
+    def __init__(self, checkpoint: Checkpoint, cells: Grid, settings: CallSettings) -> None:
         self.checkpoint, self._settings = checkpoint, settings
         self.stops = Stops(settings.stop, checkpoint.tokenizer)
         self.vocabulary = Vocabulary(checkpoint.architecture.vocab_size, checkpoint.tokenizer)

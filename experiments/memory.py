@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from decoding import Grid
 from decoding.engine import batch_kind
 from decoding.search.method import method_of
-from experiments.config import Sampling
+from experiments.config import CallSettings
+from experiments.lineup import Lineup
+from lm.parameters import outline, resolve_dtype
 from lm.transformer import Transformer
 
 # Fixed, and never what happens to be free, so that a resumed run plans the same batches.
@@ -31,20 +33,22 @@ class Footprint(NamedTuple):
     per_row: int
 
     @classmethod
-    def of(cls, model: Transformer, width: int, max_new_tokens: int) -> "Footprint":
-        """Only the shapes of `model` are read, so an outline will do."""
+    def of(cls, lineup: Lineup, dtype: str, width: int, max_new_tokens: int) -> "Footprint":
+        """From shapes alone. Second models add their weights here, and their caches to their rows' `cost`."""
+        checkpoints = (lineup.checkpoint, *lineup.helpers.values())
+        models = [outline(checkpoint.architecture, resolve_dtype(dtype)) for checkpoint in checkpoints]
 
         def one_row(model: Transformer) -> tuple[Any, ...]:
             logits, prefix = model.prefill(jnp.zeros((1, width), jnp.int32), jnp.ones(1, jnp.int32))
             return logits, prefix, model.new_cache(prefix, 1, max_new_tokens)
 
-        logits, prefix, cache = jax.eval_shape(one_row, model)
-        return cls(_bytes(model), _bytes(prefix), _bytes(cache) + _LOGIT_COPIES * _bytes(logits))
+        logits, prefix, cache = jax.eval_shape(one_row, models[0])
+        return cls(_bytes(models), _bytes(prefix), _bytes(cache) + _LOGIT_COPIES * _bytes(logits))
 
     def of_batch(self, prompts: int, copies: int) -> int:
         return prompts * (self.per_prompt + copies * self.per_row)
 
-    def batch_size(self, settings: Sampling, cells: Grid) -> int:
+    def batch_size(self, settings: CallSettings, cells: Grid) -> int:
         """The one that is set, or the most rows that fit the device."""
         if settings.batch_size != "auto":
             return settings.batch_size

@@ -1,7 +1,6 @@
 """A loaded model for notebooks and one-off commands. Nothing is stored."""
 
 import datetime
-import typing
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import pandas as pd
 
 from decoding import Grid, Strategy, parse
 from decoding.notation import Strategies
-from experiments.config import Sampling
+from experiments.config import CallSettings
 from experiments.config_files import validate
 from experiments.errors import ExperimentError
 from experiments.inspection import Inspection
@@ -31,7 +30,7 @@ from lm.transformer import Transformer
 class _Call(NamedTuple):
     prompts: list[Prompt]
     cells: Grid
-    settings: Sampling
+    settings: CallSettings
     maker: RowMaker
 
 
@@ -56,8 +55,8 @@ class Model:
         """Continue every prompt under every strategy. The columns are those of `generations/`, and `prompt`."""
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         made, cells, chosen, maker = self._prepare(texts, self._parse(strategies), prefill, settings)
-        model = typing.cast(Transformer, maker.decoder.model)
-        footprint = Footprint.of(model, max(len(prompt.tokens) for prompt in made), chosen.max_new_tokens)
+        longest = max(len(prompt.tokens) for prompt in made)
+        footprint = Footprint.of(maker.lineup, self._dtype, longest, chosen.max_new_tokens)
         blocks = plan_blocks(made, cells, chosen.samples, footprint.batch_size(chosen, cells), ())
         rows = [row for block in blocks for batch in maker.batches(block) for row in batch]
         order = {cell.label: position for position, cell in enumerate(cells)}
@@ -88,7 +87,7 @@ class Model:
         return parse(strategies, load_plugins(self._plugins).rules)
 
     def _prepare(self, texts: Sequence[str], cells: Grid, prefill: str, values: dict[str, Any]) -> _Call:
-        settings, now = validate(Sampling, values), datetime.datetime.now()
+        settings, now = validate(CallSettings, values), datetime.datetime.now()
         if not (texts and cells and all(isinstance(text, str) for text in texts)):
             raise ExperimentError("give one or more strategies, and one or more prompts as text")
         lineup, prompts = Lineup(self._checkpoint, cells, settings), []

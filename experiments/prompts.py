@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from experiments.config import Config, Sampling
+from experiments.config import CallSettings, Config
 from experiments.errors import ExperimentError
 from experiments.lineup import Lineup
 from experiments.sources import Record
@@ -102,7 +102,7 @@ class Prompter:
         return frame(self.lineup.checkpoint, self.config, text, self.variant.prefill, self.now)
 
 
-def frame(checkpoint: Checkpoint, settings: Sampling, text: str, prefill: str, now: datetime.datetime) -> list[int]:
+def frame(checkpoint: Checkpoint, settings: CallSettings, text: str, prefill: str, now: datetime.datetime) -> list[int]:
     """The ids of `text`, as a chat message if so asked, and then of the prefill."""
     tokenizer = checkpoint.tokenizer
     if not settings.chat:

@@ -15,7 +15,6 @@ from experiments.sources import read_records
 from experiments.store import RunFolder, digest
 from experiments.variants import Variant
 from lm import Checkpoint
-from lm.parameters import outline, resolve_dtype
 
 _HUMAN_TEXTS_PER_PART = 256
 
@@ -83,9 +82,7 @@ def plan_work(config: Config, arm: Arm, folder: RunFolder) -> Work:
     """Plan the rows that earlier configs did not store, then leave out the batches that this one has stored."""
     cells, prompts = config.cells, arm.prompts
     longest = max(len(prompt.tokens) for prompt in prompts)
-    footprint = Footprint.of(
-        outline(arm.checkpoint.architecture, resolve_dtype(config.dtype)), longest, config.max_new_tokens
-    )
+    footprint = Footprint.of(arm.lineup, config.dtype, longest, config.max_new_tokens)
     size = footprint.batch_size(config, cells)
     plan = digest([arm.key, sorted(cell.label for cell in cells), config.samples, len(prompts), size])
     stored = folder.stored(**arm.key)

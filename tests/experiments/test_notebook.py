@@ -155,3 +155,14 @@ def test_a_helper_with_another_tokenizer_or_a_shorter_context_is_refused(study):
     for name, message in [("other", "tokenizers differ"), ("short", "short is 16")]:
         with pytest.raises(ExperimentError, match=message):
             go(f"strategies=contrastive_decoding('{name}')")
+
+
+@pytest.mark.parametrize(
+    "method",
+    ["stochastic_beam(2)", "contrastive_search(3, 0.5)", "contrastive_decoding({!r})", "speculative({!r})", "beam(2)"],
+)
+def test_no_method_ignores_a_rule_a_stop_or_the_cap(model, tiny_gpt2, method):
+    strategy = f"logit_bias([{{'x': 99}}, {{'y': 99}}]) | {method.format(str(tiny_gpt2))}"
+    frame = model.generate("go", strategy, max_new_tokens=5, stop=["yyy"])
+    assert (frame.text.tolist(), frame.finish_reason.tolist()) == (["xxxxx", ""], ["length", "stop"])
+    assert frame.tokens.map(len).tolist() == [5, 3]
