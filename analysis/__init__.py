@@ -1,5 +1,9 @@
-"""Metrics and tables over stored generations. Imports without JAX."""
+"""Metrics, statistics and tables over stored generations. Imports without JAX."""
 
-from analysis.metrics import Measurements, measure
+from analysis.comparison import Comparison, compare
+from analysis.custom import CorpusMetric, TextMetric
+from analysis.errors import AnalysisError
+from analysis.measurement import Measurements, measure
+from analysis.tables import table
 
-__all__ = ["Measurements", "measure"]
+__all__ = ["AnalysisError", "Comparison", "CorpusMetric", "Measurements", "TextMetric", "compare", "measure", "table"]

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
+    from experiments.calibration import calibrate
     from experiments.config import Config, load_config
     from experiments.notebook import Model
     from experiments.runner import RunResult, run
+    from experiments.scoring import score
     from experiments.training.config import TrainConfig, load_train_config
     from experiments.training.trainer import TrainResult, export, train
 
@@ -21,16 +23,20 @@ __all__ = [
     "RunResult",
     "TrainConfig",
     "TrainResult",
+    "calibrate",
     "export",
     "load_config",
     "load_train_config",
     "run",
+    "score",
     "train",
 ]
 
 # Imported on first use, so that `decodelab --help` does not wait for JAX.
 _HOMES = {
     "Model": "notebook",
+    "calibrate": "calibration",
+    "score": "scoring",
     **dict.fromkeys(["Config", "load_config"], "config"),
     **dict.fromkeys(["RunResult", "run"], "runner"),
     **dict.fromkeys(["TrainConfig", "load_train_config"], "training.config"),

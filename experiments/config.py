@@ -9,12 +9,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 import decoding
-from analysis.metrics import find_metric
+from analysis.answers import Task
+from analysis.catalogue import find_metric, samples_needed
+from analysis.metric import Metric
 from experiments.config_files import BUNDLED, Anchor, Section, locate, read_config
 from experiments.plugins import Plugins, load_plugins
 from experiments.sources import Source, anchor_source
 from experiments.variants import Choices, Variant, expand
 
+DEFAULT_METRICS = ["perplexity", "self_bleu4", "zipf", "repetition"]
 _QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 
 
@@ -48,6 +51,7 @@ class Data(Source):
 
     prompt_tokens: Annotated[int | Literal["first_paragraph"], _count_or("first_paragraph", 0)] | None = None
     limit: int | None = Field(None, ge=1)
+    answer: str | None = Field(None, min_length=1)
 
 
 class CallSettings(Section):
@@ -69,23 +73,49 @@ class CallSettings(Section):
         return self
 
 
-class Config(CallSettings):
+class MetricSettings(Section):
+    """The keys that say how text is measured, wherever it was made."""
+
+    dtype: DType = "auto"
+    plugins: Names = Field(default_factory=list)
+    metrics: Names = Field(DEFAULT_METRICS, min_length=1)
+    scorer: Names = Field(default_factory=list)
+    feature_model: str | None = Field(None, min_length=1)
+    answer_pattern: str | None = Field(None, min_length=1)
+    confidence: float = Field(0.9, gt=0, le=1)
+
+    @functools.cached_property
+    def loaded_plugins(self) -> Plugins:
+        """Read once, so that the code that runs is the code that is fingerprinted."""
+        return load_plugins(self.plugins)
+
+    @property
+    def chosen_metrics(self) -> dict[str, Metric]:
+        return {name: find_metric(name, self.loaded_plugins.metrics) for name in self.metrics}
+
+    @property
+    def task(self) -> Task:
+        return Task(self.answer_pattern, self.confidence)
+
+    def reads(self, *columns: str) -> bool:
+        """Whether a chosen metric needs one of these columns."""
+        return any(column in metric.reads for metric in self.chosen_metrics.values() for column in columns)
+
+    @model_validator(mode="after")
+    def _metrics_can_be_measured(self) -> Self:
+        self.chosen_metrics, self.task  # noqa: B018 (raises if a name or the pattern is faulty)
+        return self
+
+
+class Config(MetricSettings, CallSettings):
     """An experiment. `docs/config.md` describes each key."""
 
     model: Names = Field(min_length=1)
     revision: str | None = Field(None, min_length=1)
-    dtype: DType = "auto"
     data: Data
     template: Annotated[Choices, BeforeValidator(_texts)] = None
     prefill: Annotated[Choices, BeforeValidator(_texts)] = None
-    plugins: Names = Field(default_factory=list)
     strategies: Names = Field(min_length=1)
-    metrics: Names = Field(["perplexity", "self_bleu4", "zipf", "repetition"], min_length=1)
-
-    @functools.cached_property
-    def loaded_plugins(self) -> Plugins:
-        """Read once, so that the rules that run are the ones that are fingerprinted."""
-        return load_plugins(self.plugins)
 
     @property
     def cells(self) -> decoding.Grid:
@@ -96,6 +126,16 @@ class Config(CallSettings):
     def variants(self) -> list[Variant]:
         """Every pairing of a template and a prefill."""
         return expand(self.template, self.prefill)
+
+    @property
+    def answer_field(self) -> str | None:
+        return self.data.answer or ("answer" if self.reads("answer") else None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _answers_are_judged(cls, values: Any) -> Any:
+        answered = isinstance(values, dict) and isinstance(data := values.get("data"), dict) and data.get("answer")
+        return {"metrics": [*DEFAULT_METRICS, "accuracy"], **values} if answered else values
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -108,6 +148,11 @@ class Config(CallSettings):
         for variant in self.variants if self.data.prompt_tokens else ():
             if variant.template and self.data.field not in variant.template.fields:
                 raise ValueError(f"data.prompt_tokens cuts the field {self.data.field!r}, which a template lacks")
+        for name in self.metrics:
+            if samples_needed(name) > self.samples:
+                raise ValueError(f"{name} needs samples: {samples_needed(name)} or more, not {self.samples}")
+        if self.reads("features") and self.data.prompt_tokens is None:
+            raise ValueError("mauve needs human continuations, so set data.prompt_tokens")
         return self
 
     @field_validator("template")
@@ -116,29 +161,28 @@ class Config(CallSettings):
         expand(template, None)
         return template
 
-    @field_validator("metrics")
-    @classmethod
-    def _exist(cls, metrics: list[str]) -> list[str]:
-        for name in metrics:
-            find_metric(name)
-        return metrics
-
 
 def load_config(config: str | Path, overrides: Iterable[str] = ()) -> Config:
     """Read a config file or a bundled config's name, with `KEY=VALUE` overrides as `--set` takes them."""
-    paths: dict[str, Anchor] = {
-        "model": anchor_model,
-        "data.source": anchor_source,
-        "plugins": lambda name, folder: str((folder / Path(name).expanduser()).absolute()),
-        "strategies": _anchor_helpers,
-    }
+    paths = MODEL_PATHS | {"data.source": anchor_source, "strategies": _anchor_helpers}
     return read_config(Config, locate(config, BUNDLED), overrides, paths)
+
+
+def anchor_file(name: str, folder: Path) -> str:
+    return str((folder / Path(name).expanduser()).absolute())
 
 
 def anchor_model(name: str, folder: Path) -> str:
     """A model that exists in `folder` as an absolute path; anything else is left to the Hub."""
     path = folder / Path(name).expanduser()
     return str(path.resolve()) if name and (path.exists() or name.startswith((".", "~"))) else name
+
+
+MODEL_PATHS: dict[str, Anchor] = {
+    **dict.fromkeys(["model", "scorer", "feature_model"], anchor_model),
+    "plugins": anchor_file,
+}
+"""The keys that may hold paths in any config that measures text."""
 
 
 def _anchor_helpers(expression: str, folder: Path) -> str:

@@ -72,16 +72,20 @@ def locate(name: str | Path, bundled: Path) -> Path:
     raise ExperimentError(f"config {str(name)!r} is neither a file nor a bundled config ({', '.join(names)})")
 
 
+def read_yaml(path: Path) -> dict[Any, Any]:
+    values = _parse(path.read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise ExperimentError(f"{path} must hold lines of the form `key: value`")
+    return values
+
+
 def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Mapping[str, Anchor]) -> S:
     """Read `path` and apply `KEY=VALUE` overrides.
 
     `paths` names the keys that may hold paths. Those are relative to the file, or in an override to the working
     folder.
     """
-    values = _parse(path.read_bytes(), str(path))
-    if not isinstance(values, dict):
-        raise ExperimentError(f"{path} must hold lines of the form `key: value`")
-    values = _anchored(values, "", path.absolute().parent, paths)
+    values = anchored(read_yaml(path), path.absolute().parent, paths)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -94,7 +98,7 @@ def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Ma
             section = section[parent]
             if not isinstance(section, dict):
                 raise ExperimentError(f"--set {override}: {parent} has no keys of its own")
-        section[last] = _anchored(_parse(text, f"--set {key}"), key.strip(), Path.cwd(), paths)
+        section[last] = anchored(_parse(text, f"--set {key}"), Path.cwd(), paths, key.strip())
     return validate(schema, values)
 
 
@@ -124,9 +128,10 @@ def _parse(text: str | bytes, origin: str) -> Any:
         ) from None
 
 
-def _anchored(value: Any, key: str, folder: Path, paths: Mapping[str, Anchor]) -> Any:
+def anchored(value: Any, folder: Path, paths: Mapping[str, Anchor], key: str = "") -> Any:
+    """`value`, which stands under `key`, with its paths made absolute."""
     if isinstance(value, dict) and any(not key or path.startswith(f"{key}.") for path in paths):
-        return {k: _anchored(v, f"{key}.{k}" if key else str(k), folder, paths) for k, v in value.items()}
+        return {k: anchored(v, folder, paths, f"{key}.{k}" if key else str(k)) for k, v in value.items()}
     if key in paths and isinstance(value, list):
         return [paths[key](entry, folder) if isinstance(entry, str) else entry for entry in value]
     return paths[key](value, folder) if key in paths and isinstance(value, str) else value

@@ -56,13 +56,14 @@ def _read_csv(file: BinaryIO, field: str) -> Entries:
     del head
     fitting = (d for d in ",;\t" if any(same_name(name, field) for name in next(csv.reader([first], delimiter=d), [])))
     reader = csv.reader(lines, delimiter=next(fitting, ","), strict=True)
-    rows = (row for row in reader if "".join(row).strip())
+    # Spreadsheets pad a table with rows of empty cells, but a line of two quotes is an empty text.
+    rows = (row for row in reader if "".join(row).strip() or row == [""])
     try:
         header = next(rows, [])
         if header and sum(same_name(name, field) for name in header) != 1:
             raise ValueError(
                 f"line {reader.line_num} must be a header with one column {field!r}, but it has "
-                f"{', '.join(repr(name[:40]) for name in header[:20])}. Name a column in data.field"
+                f"{', '.join(repr(name[:40]) for name in header[:20])}"
             )
         for row in rows:
             if len(row) != len(header):

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from analysis.run_folder import read_manifest
 from experiments.errors import ExperimentError
 
 
@@ -34,6 +37,11 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
+def write_parquet(path: Path, table: pa.Table) -> None:
+    with atomic(path) as partial:
+        pq.write_table(table, partial, compression="zstd", write_page_checksum=True)
+
+
 def read_marker(path: Path, newest_format: int) -> dict[str, Any] | None:
     """Read the JSON file that marks its folder as ours. None means that the folder is new."""
     folder = path.parent
@@ -43,18 +51,7 @@ def read_marker(path: Path, newest_format: int) -> dict[str, Any] | None:
         if other := next((entry for entry in folder.glob("*") if not entry.name.startswith(".")), None):
             raise ExperimentError(f"{folder} holds {other.name} but no {path.name}. Give --out a new or empty folder")
         return None
-    try:
-        marker = json.loads(path.read_bytes())
-        newer = marker["format"] > newest_format
-    except (ValueError, KeyError, TypeError):
-        raise ExperimentError(
-            f"{path} is damaged, or was not written by decodelab. Give --out another folder"
-        ) from None
-    if newer:
-        raise ExperimentError(
-            f"{folder} has format {marker['format']}, and this version reads up to {newest_format}. Upgrade decodelab"
-        )
-    return marker
+    return read_manifest(path, newest_format)
 
 
 @contextlib.contextmanager

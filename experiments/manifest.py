@@ -25,6 +25,8 @@ _PACKAGES = (
     "tokenizers",
     "safetensors",
     "pyarrow",
+    "scipy",
+    "scikit-learn",
     "optax",
     "orbax-checkpoint",
 )
@@ -50,25 +52,13 @@ def started(previous: dict[str, Any] | None) -> datetime.datetime:
 
 def describe(config: Config, arms: Sequence[Arm], now: datetime.datetime, *, weights: bool) -> dict[str, Any]:
     """The manifest of this config. Without `weights` they are neither fetched nor fingerprinted."""
-
-    def identify(checkpoint: Checkpoint) -> dict[str, Any]:
-        return {
-            "commit": checkpoint.files.commit,
-            "dtype": resolve_dtype(config.dtype),
-            "eos_ids": checkpoint.eos_ids,
-            "config": checkpoint.config.fingerprint,
-            "tokenizer": checkpoint.tokenizer.fingerprint,
-            **({"weights": checkpoint.weights.fingerprint()} if weights else {}),
-        }
-
     return {
+        "kind": "run",
         "started": now.isoformat(),
         "settings": config.model_dump(include=_SETTINGS),
         "data": config.data.model_dump(),
-        "models": {
-            checkpoint.name: identify(checkpoint) for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms)
-        },
-        "helpers": {name: identify(helper) for name, helper in arms[0].lineup.helpers.items()},
+        "models": {arm.checkpoint.name: identify(arm.checkpoint, config.dtype, weights) for arm in arms},
+        "helpers": {name: identify(helper, config.dtype, weights) for name, helper in arms[0].lineup.helpers.items()},
         "plugins": dict(config.loaded_plugins.fingerprints),
         "prompts": [
             {
@@ -79,6 +69,15 @@ def describe(config: Config, arms: Sequence[Arm], now: datetime.datetime, *, wei
             }
             for arm in arms
         ],
+    }
+
+
+def identify(checkpoint: Checkpoint, dtype: str, weights: bool) -> dict[str, Any]:
+    return {
+        "commit": checkpoint.files.commit,
+        "dtype": resolve_dtype(dtype),
+        "eos_ids": checkpoint.eos_ids,
+        **(checkpoint.fingerprints if weights else checkpoint.description_fingerprints),
     }
 
 

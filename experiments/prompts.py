@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from experiments.config import CallSettings, Config
+from analysis import AnalysisError
+from experiments.config import CallSettings, Config, MetricSettings
 from experiments.errors import ExperimentError
 from experiments.lineup import Lineup
 from experiments.sources import Record
@@ -34,6 +35,8 @@ class PromptSet:
     prompts: list[Prompt]
     dropped: dict[str, int]
     """How many documents gave no prompt, by reason."""
+    answers: dict[int, str]
+    """By prompt id, where the task has answers."""
 
     def __str__(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
@@ -61,6 +64,7 @@ class Prompter:
         """Read records until `data.limit` of them have given a prompt, and check that each fits the model."""
         prompts: list[Prompt] = []
         dropped: collections.Counter[str] = collections.Counter()
+        answers = {}
         for prompt_id, record in enumerate(records):
             try:
                 prompts.append(Prompt(prompt_id, *self._tokens(record)))
@@ -68,9 +72,11 @@ class Prompter:
                 dropped[str(reason)] += 1
                 continue
             self.lineup.check_fit(prompts[-1].tokens, prompts[-1].human, record.place)
+            if field := self.config.answer_field:
+                answers[prompt_id] = read_answer(self.config, record, field)
             if len(prompts) == self.config.data.limit:
                 break
-        found = PromptSet(prompts, dict(dropped))
+        found = PromptSet(prompts, dict(dropped), answers)
         if not prompts:
             raise ExperimentError(f"{self.config.data.source} gives {found}")
         return found
@@ -100,6 +106,16 @@ class Prompter:
         ):
             raise _Unusable("empty")
         return frame(self.lineup.checkpoint, self.config, text, self.variant.prefill, self.now)
+
+
+def read_answer(settings: MetricSettings, record: Record, field: str) -> str:
+    """A record's answer, checked to be one that can be judged."""
+    answer = record.text(field, numbers=True)
+    try:
+        settings.task.expected(answer)
+    except AnalysisError as error:
+        raise ExperimentError(f"{record.place}: {error}") from None
+    return answer
 
 
 def frame(checkpoint: Checkpoint, settings: CallSettings, text: str, prefill: str, now: datetime.datetime) -> list[int]:

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
-import analysis
+from analysis import Measurements
 from analysis.texts import CELL, HUMAN
 from decoding.engine import Decoder
 from decoding.search.method import method_of
@@ -18,6 +18,7 @@ from experiments import manifest
 from experiments.config import Config
 from experiments.config_files import to_yaml
 from experiments.folders import exclusive
+from experiments.measurer import Measurer
 from experiments.planner import cost
 from experiments.progress import stderr, token_progress
 from experiments.rows import RowMaker
@@ -43,7 +44,8 @@ def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
         console.print(f"{arm}: {arm.prompt_set}")
         if config.data.limit and len(arm.prompts) < config.data.limit:
             console.print(f"That is fewer than data.limit ({config.data.limit:,}): the source has no more.")
-    description = manifest.describe(config, arms, now, weights=True)
+    measurer = _measurer(config, arms)
+    description = manifest.describe(config, arms, now, weights=True) | measurer.describe()
     with exclusive(folder.path):
         works = _plan(config, arms, folder, description)
         description = manifest.carry_over(folder.manifest(), description)
@@ -52,7 +54,10 @@ def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
             load = functools.cache(functools.partial(lineup.decoder, lambda checkpoint: checkpoint.load(config.dtype)))
             for work in variants:
                 _carry_out(config, work, load, folder, console)
-        measurements = _measure(config, arms, folder)
+        measured = [
+            measurer.measure(_rows(config, arm, folder, measurer), arm.checkpoint, folder, console) for arm in arms
+        ]
+        measurements = Measurements(*(pd.concat(tables, ignore_index=True) for tables in zip(*measured, strict=True)))
         folder.finish(measurements)
     return RunResult(folder.path, measurements.cells, sum(work.rows for work in works))
 
@@ -62,6 +67,7 @@ def dry_run(config: Config, out: str | Path) -> str:
     folder = RunFolder(Path(out))
     now = manifest.started(folder.manifest())
     arms, cells = prepare_arms(config, now), config.cells
+    _measurer(config, arms)
     lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
     for work in _plan(config, arms, folder, manifest.describe(config, arms, now, weights=False)):
         shapes = [(block.shape[0], cost(batch)) for block in work.blocks for batch in block.batches]
@@ -123,18 +129,29 @@ def _prompt_rows(arms: Sequence[Arm]) -> Iterator[dict[str, Any]]:
                 "prompt": arm.checkpoint.tokenizer.decode(prompt.tokens),
                 "prompt_tokens": prompt.tokens,
                 "human_tokens": prompt.human,
+                "answer": arm.prompt_set.answers.get(prompt.prompt_id),
             }
 
 
-def _measure(config: Config, arms: Sequence[Arm], folder: RunFolder) -> analysis.Measurements:
-    """Measure this config's rows, in its order. The folder may hold more from an earlier, larger config."""
+def _measurer(config: Config, arms: Sequence[Arm]) -> Measurer:
     speculates = any(method_of(cell).reach > 1 for cell in config.cells)
-    metrics, measured = list(dict.fromkeys(config.metrics + ["acceptance_rate"] * speculates)), []
+    measurer = Measurer(config, also=["acceptance_rate"] * speculates)
     for arm in arms:
-        rows = folder.generations(
-            **arm.key, columns=[*CELL, "prompt_id", "sample", "tokens", "finish_reason", "logprobs", "accepted"]
-        )
-        rows = rows[(rows["prompt_id"] <= arm.prompts[-1].prompt_id) & (rows["sample"] < config.samples)]
-        ordered = _cells(config, [arm])[CELL].merge(rows.sort_values(["prompt_id", "sample"]), on=CELL)
-        measured.append(analysis.measure(ordered, metrics))
-    return analysis.Measurements(*(pd.concat(tables, ignore_index=True) for tables in zip(*measured, strict=True)))
+        longest = max(arm.prompts, key=lambda prompt: len(prompt.tokens))
+        measurer.check_fit(arm.checkpoint, longest.tokens, config.max_new_tokens, f"prompt {longest.prompt_id}")
+    return measurer
+
+
+def _rows(config: Config, arm: Arm, folder: RunFolder, measurer: Measurer) -> pd.DataFrame:
+    """This config's rows, in its order. The folder may hold more from an earlier, larger config."""
+    rows = folder.generations(**arm.key, columns=measurer.columns)
+    prompts = pd.DataFrame(
+        {
+            "prompt_id": prompt.prompt_id,
+            "prompt": arm.checkpoint.prompt_text(prompt.tokens),
+            "answer": arm.prompt_set.answers.get(prompt.prompt_id),
+        }
+        for prompt in arm.prompts
+    )
+    rows = rows[rows["sample"] < config.samples].merge(prompts, on="prompt_id").sort_values(["prompt_id", "sample"])
+    return _cells(config, [arm])[CELL].merge(rows, on=CELL)

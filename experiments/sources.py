@@ -1,6 +1,7 @@
 """Where documents come from: a file, a URL, a Hub dataset, or the built-in corpus."""
 
 import csv
+import decimal
 import lzma
 import zipfile
 import zlib
@@ -63,16 +64,17 @@ class Record(NamedTuple):
     """Where a person would find it, for messages."""
     fields: Mapping[str, Any]
 
+    def has(self, field: str) -> bool:
+        """Whether `field` is there, and neither null nor empty."""
+        return any(self.fields[key] not in (None, "") for key in self._keys(field))
+
     def text(self, field: str, *, numbers: bool = False) -> str:
         """The text in `field`, or with `numbers` a number too. A column's name may differ in case and spaces."""
-        keys = [field] if field in self.fields else [k for k in self.fields if file_formats.same_name(k, field)]
-        if len(keys) != 1:
+        if len(keys := self._keys(field)) != 1:
             columns = ", ".join(repr(key[:40]) for key in list(self.fields)[:20])
-            raise ExperimentError(
-                f"{self.place} has no column {field!r}. It has {columns}. Check data.field or the template"
-            )
+            raise ExperimentError(f"{self.place} has no column {field!r}. It has {columns}")
         if type(value := self.fields[keys[0]]) in (int, float) and numbers:
-            return str(value)
+            return f"{decimal.Decimal(str(value)):f}"  # never 1e-05, whose last number is 5
         if not isinstance(value, str):
             raise ExperimentError(f"{self.place}: {field!r} must be text, not {repr(value)[:60]}")
         try:
@@ -80,6 +82,9 @@ class Record(NamedTuple):
         except UnicodeEncodeError:
             raise ExperimentError(f"{self.place}: {field!r} holds half of a surrogate pair") from None
         return value
+
+    def _keys(self, field: str) -> list[str]:
+        return [field] if field in self.fields else [key for key in self.fields if file_formats.same_name(key, field)]
 
 
 def anchor_source(source: str, folder: Path) -> str:
@@ -93,6 +98,12 @@ def read_records(source: Source) -> Iterator[Record]:
     read = {"builtin": _builtin_records, "file": _file_records, "hub": _hub_records}[source.kind]
     for place, fields in read(source):
         yield Record(f"{source.source}, {place}", fields)
+
+
+def stem(source: str) -> str:
+    """A file's name without the endings of its format and compression."""
+    path = Path(urlsplit(source).path if "://" in source else source)
+    return Path(path.stem).stem if _endings(source)[1] else path.stem
 
 
 def _names_a_file(source: str, folder: Path) -> bool:
@@ -124,7 +135,7 @@ def _file_records(source: Source) -> file_formats.Entries:
         with filesystem.open(path, "rb", compression=compression, **options) as file:
             yield from file_formats.READERS[name](file, source.field)
     except FileNotFoundError:
-        raise ExperimentError(f"data.source: {source.source} does not exist or cannot be reached") from None
+        raise ExperimentError(f"{source.source} does not exist or cannot be reached") from None
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 20]
         raise ExperimentError(f"{source.source} is not UTF-8 text, near {near!r}. Save it as UTF-8") from None

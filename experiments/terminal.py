@@ -3,22 +3,22 @@
 import inspect
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from rich.bar import Bar
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from analysis.metrics import METRICS
+from analysis.catalogue import METRICS
+from analysis.plain_text import printable
 from decoding.catalogue import BUILTIN
-from decoding.piece import Piece
 from experiments.config_files import BUNDLED
 from experiments.inspection import Inspection
+from experiments.plugins import Plugins
 from experiments.streaming import Fragment
 from experiments.training.config import BUNDLED as BUNDLED_TRAINING
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # From Okabe and Ito's colour-blind-safe palette, each for probabilities from the number before it.
 _COLOURS = [(0.5, "#56B4E9"), (0.1, "#009E73"), (0.01, "#E69F00"), (0.0, "#D55E00")]
 
@@ -27,7 +27,7 @@ def print_stream(fragments: Iterable[Fragment], *, colour: bool) -> None:
     """In a pipe and without `colour`, exactly the text and a newline."""
     console = _console(force_terminal=colour or None)
     for fragment in fragments:
-        text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], fragment) if console.is_terminal else fragment
+        text = printable(fragment) if console.is_terminal else fragment
         if colour:
             style = next(style for least, style in _COLOURS if math.exp(fragment.logprob) >= least)
             console.print(Text(text, style), end="", soft_wrap=True)
@@ -52,14 +52,15 @@ def print_inspection(inspection: Inspection, top: int) -> None:
         console.print(table)
 
 
-def print_lists(kinds: Iterable[str], plugins: Mapping[str, type[Piece]]) -> None:
-    pieces = [*BUILTIN.values(), *plugins.values()]
+def print_lists(kinds: Iterable[str], plugins: Plugins) -> None:
+    pieces = [*BUILTIN.values(), *plugins.rules.values()]
     configs = [("run", BUNDLED), ("train", BUNDLED_TRAINING)]
     lists = {
         "strategies": [("sample", "Draw from the model's own distribution.")]
         + [(p.usage(), _summary(p)) for p in pieces],
         "metrics": [
-            (name, _summary(getattr(metric.compute, "func", metric.compute))) for name, metric in METRICS.items()
+            (name, metric.summary or _summary(getattr(metric.compute, "func", metric.compute)))
+            for name, metric in (METRICS | plugins.metrics).items()
         ],
         "configs": [
             (f"{command} {path.stem}", " ".join(re.findall(r"^# (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)))

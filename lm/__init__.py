@@ -2,6 +2,6 @@
 
 from lm.checkpoint import Checkpoint
 from lm.errors import ModelError
-from lm.scoring import Scores, score
+from lm.scoring import Scores, features, score
 
-__all__ = ["Checkpoint", "ModelError", "Scores", "score"]
+__all__ = ["Checkpoint", "ModelError", "Scores", "features", "score"]

@@ -49,6 +49,20 @@ class Checkpoint:
             return StepWeights(self.files.step, self.architecture)
         return Weights(self.files.weights(), self.family, self.architecture)
 
+    @functools.cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """Digests of all that decides the model's outputs. The weights are downloaded if need be."""
+        return {**self.description_fingerprints, "weights": self.weights.fingerprint()}
+
+    @property
+    def description_fingerprints(self) -> dict[str, str]:
+        return {"config": self.config.fingerprint, "tokenizer": self.tokenizer.fingerprint}
+
+    def prompt_text(self, ids: list[int]) -> str:
+        """The text of a prompt, less the start token that was put before it."""
+        start = ids if ids == self.start_ids else self.tokenizer.start_ids
+        return self.tokenizer.decode(ids[len(start) :] if ids[: len(start)] == start else ids)
+
     def load(self, dtype: str = "auto") -> Transformer:
         """Read the weights as `float32` or `bfloat16`. `auto` is the first on CPU and the second on accelerators."""
         dtype = resolve_dtype(dtype)

@@ -1,7 +1,7 @@
-"""The model's log-probabilities of given text."""
+"""What a model makes of given text: its log-probabilities, and its features."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -28,28 +28,44 @@ class Scores(NamedTuple):
 def score(model: Transformer, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]) -> list[Scores]:
     """Score each continuation, given its prompt."""
     texts = [[*prompt, *continuation] for prompt, continuation in zip(prompts, continuations, strict=True)]
-    for index, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
-        if not len(prompt):
-            raise ModelError(f"text {index} has an empty prompt, so nothing predicts its first token")
-        if len(text) > model.context_length:
+    for index in (index for index, prompt in enumerate(prompts) if not len(prompt)):
+        raise ModelError(f"text {index} has an empty prompt, so nothing predicts its first token")
+    results: dict[int, Scores] = {}
+    for batch, tokens in _passes(model, texts):
+        scored = np.zeros(tokens.shape, bool)
+        for row, index in enumerate(batch):
+            scored[row, len(prompts[index]) : len(texts[index])] = True
+        values = np.split(_score_pass(model, tokens, scored), np.cumsum(scored.sum(axis=1)), axis=1)
+        results |= {index: Scores(*own) for index, own in zip(batch, values, strict=False)}
+    return [results[index] for index in range(len(texts))]
+
+
+def features(model: Transformer, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+    """The final hidden state at each text's last token, as [texts, width]."""
+    results = np.empty((len(texts), model.architecture.width), np.float32)
+    for batch, tokens in _passes(model, texts):
+        ends = [row * tokens.shape[1] + len(texts[index]) - 1 for row, index in enumerate(batch)]
+        results[batch] = np.asarray(_hidden(model, tokens))[ends]
+    return results
+
+
+def _passes(model: Transformer, texts: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], NDArray[np.int32]]]:
+    """Batches of texts of about one length: their positions in `texts`, and their ids, padded."""
+    by_width = collections.defaultdict(list)
+    for index, text in enumerate(texts):
+        if not 0 < len(text) <= model.context_length:
             raise ModelError(f"text {index} has {len(text)} tokens, and the context is {model.context_length}")
         if not 0 <= min(text) <= max(text) < model.architecture.vocab_size:
             raise ModelError(f"text {index} holds a token id outside 0 to {model.architecture.vocab_size - 1}")
-
-    results: dict[int, Scores] = {}
-    by_width = collections.defaultdict(list)
-    for index, text in enumerate(texts):
         by_width[_round_up(len(text))].append(index)
     for width, members in by_width.items():
-        batches = np.array_split(members, min(len(members), -(-len(members) * width // TOKENS_PER_PASS)))
-        for batch in batches:
-            tokens, scored = np.zeros((len(batches[0]), width), np.int32), np.zeros((len(batches[0]), width), bool)
+        # A power of two, so that calls with other numbers of texts meet the same shapes.
+        rows = 1 << min((len(members) - 1).bit_length(), max(1, TOKENS_PER_PASS // width).bit_length() - 1)
+        for start in range(0, len(members), rows):
+            batch, tokens = members[start : start + rows], np.zeros((rows, width), np.int32)
             for row, index in enumerate(batch):
                 tokens[row, : len(texts[index])] = texts[index]
-                scored[row, len(prompts[index]) : len(texts[index])] = True
-            values = np.split(_score_pass(model, tokens, scored), np.cumsum(scored.sum(axis=1)), axis=1)
-            results |= {index: Scores(*own) for index, own in zip(batch, values, strict=False)}
-    return [results[index] for index in range(len(texts))]
+            yield batch, tokens
 
 
 def _round_up(length: int) -> int:

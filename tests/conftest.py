@@ -4,7 +4,9 @@ from pathlib import Path
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
 
+from experiments.cli import app
 from tests.tiny import write_gpt2
 
 settings.register_profile(
@@ -47,3 +49,11 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield names
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def decodelab():
+    def invoke(*arguments):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+    return invoke

@@ -127,24 +127,35 @@ class StochasticBeam(_BeamSearch):
     """Sample `width` texts without replacement (Kool et al., 2019), and return the likeliest of them.
 
     Rules shape the distribution that is sampled, and that "likeliest" refers to. Width 1 is plain sampling.
+    `likeliest=False` picks as the code of Holtzman et al. does: by the perturbed score, among the texts that reached
+    an end-of-sequence id while in the beam, or among all if none did.
     """
+
+    likeliest: bool = True
 
     def start(self, batch: Batch, state: State) -> State:
         lanes = self._first_lanes(batch, state)
-        return state._replace(memory=(lanes, lanes.score, jnp.zeros(lanes.score.shape, bool)))
+        best_ended = jnp.full(batch.shape, -jnp.inf, jnp.float32)
+        return state._replace(memory=(lanes, lanes.score, jnp.zeros(lanes.score.shape, bool), best_ended))
 
     def step(self, batch: Batch, state: State) -> State:
-        lanes, perturbed, done = state.memory
+        lanes, perturbed, done, best_ended = state.memory
         own = (lanes.logits, lanes.score, perturbed, done, jnp.indices(done.shape)[2])
         children, fault = map_rows(batch, batch.groups[0], self._expand, lanes.trace.token, state.step, *own)
         parent, chosen = _seated(*_best(children, self.width))
         done = pick(done, parent) | batch.ends(chosen.draw.token, state.step + 1) | jnp.isneginf(chosen.rank)
         trace = write(pick(lanes.trace, parent), chosen.draw, state.step)
-        state = state._replace(trace=_where(state.active, pick(trace, chosen.score.argmax(axis=-1)), state.trace))
+        merit, wins = chosen.score, state.active
+        if not self.likeliest:
+            ended = jnp.where(jnp.isin(chosen.draw.token, batch.eos_ids), chosen.rank, -jnp.inf)
+            better = ended.max(axis=-1) > best_ended
+            merit, wins = jnp.where(better[..., None], ended, chosen.rank), wins & (better | jnp.isneginf(best_ended))
+            best_ended = jnp.maximum(best_ended, ended.max(axis=-1))
+        state = state._replace(trace=_where(wins, pick(trace, merit.argmax(axis=-1)), state.trace))
         state, lanes = self._move_on(
             batch, _conclude(state, done.all(axis=-1), fault.max(axis=-1)), trace, parent, chosen
         )
-        return state._replace(memory=(lanes, chosen.rank, done))
+        return state._replace(memory=(lanes, chosen.rank, done, best_ended))
 
     def _expand(
         self,

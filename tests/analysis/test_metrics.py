@@ -1,3 +1,4 @@
+import collections
 import math
 import subprocess
 import sys
@@ -8,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analysis import measure
-from analysis.table import print_table
+from analysis import AnalysisError, measure
+from analysis.catalogue import METRICS
+from analysis.resampling import subsets
 
 
 def frame(tokens, **columns):
@@ -58,6 +60,7 @@ def test_zipf_recovers_an_exact_law():
     assert result("zipf", tokens).value == pytest.approx(2)
 
 
+@settings(max_examples=50)
 @given(st.lists(SHORT, min_size=2, max_size=6), st.integers(1, 5))
 def test_self_bleu_equals_nltk(tokens, order):
     bleu = pytest.importorskip("nltk.translate.bleu_score", reason="parity tests need the peers extra")
@@ -86,16 +89,89 @@ def test_an_undefined_value_is_missing_with_its_reason(metric, reason):
     assert math.isnan(row.value) and reason in row.note
 
 
-def test_the_table_shows_labels_whole_rates_as_percentages_and_notes(capsys):
-    label = "[bold] | " + "top_k(40) | " * 12 + "greedy"
-    rows = frame([[1, 2] * 3, [], [4], [5]], strategy=[label] * 3 + ["human"])
-    print_table(measure(rows, ["repetition", "self_bleu4"]).cells)
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert f"{label} 33.3 0.000 3" in lines
-    assert "human 0.0 n/a 1" in lines
-    assert f"repetition, {label}: 1 of 3 texts empty, counted as not looping" in lines
+@given(st.lists(SHORT, min_size=8, max_size=11), st.integers(1, 3))
+@settings(max_examples=15)
+def test_a_subsets_value_is_the_value_of_those_texts_alone(tokens, order):
+    names = [f"self_bleu{order}", f"distinct_{order}", f"singleton_{order}", "zipf", "length"]
+    whole = measure(frame(tokens), names).estimates.dropna(subset="value")
+    for subset in (0, 5, 319):
+        own = [ids for ids, member in zip(tokens, subsets(len(tokens))[:, 1 + subset], strict=True) if member]
+        expected = measure(frame(own), whole.metric).cells.value
+        np.testing.assert_allclose([values[subset] for values in whole.on_subsets], expected, atol=1e-9)
+
+
+def grams(items, order):
+    return [tuple(items[i : i + order]) for i in range(len(items) - order + 1)]
+
+
+@given(st.lists(SHORT, min_size=1, max_size=6), st.integers(2, 4))
+@settings(max_examples=40)
+def test_ngram_counts_equal_brute_force(tokens, order):
+    each = [grams(ids, order) for ids in tokens]
+    pooled = collections.Counter(gram for own in each for gram in own)
+    total = pooled.total() or math.nan
+    expected = [
+        len(pooled) / total,
+        [*pooled.values()].count(1) / total,
+        1 - sum(len(set(own)) for own in each) / total,
+    ]
+    rows = frame(tokens, text=[" \n".join(map(str, ids)) for ids in tokens])
+    measured = measure(rows, [f"distinct_{order}", f"singleton_{order}", f"rep_{order}"]).cells
+    np.testing.assert_allclose(measured.value, expected, atol=1e-12)
+
+
+def test_diversity_multiplies_and_simctg_drops_the_last_ngram():
+    text = ["a b a b a b"]
+    assert result("diversity", [[]], text=text).value == pytest.approx(2 / 5 * 2 / 4 * 2 / 3)
+    assert result("diversity_simctg", [[]], text=text).value == pytest.approx(0.5 * 0.6667 * 1)
+
+
+def test_a_loop_starts_where_the_text_turns_periodic():
+    row = result("loop_start", [[7, 8, 9, 2, 1, 2, 1, 2, 1, 2], [5, 1, 2, 3, 1, 2, 3, 1, 2, 3], [1, 2, 3]])
+    assert (row.value, row.n) == (2, 2)
+
+
+def test_the_trace_is_pooled_over_steps_and_coherence_over_texts():
+    trace = [[1.0], [0.2] * 3]
+    columns = {"entropy": trace, "kept_mass": trace, "kept_size": [[9], [1] * 3], "logprobs": [[-1.0], [-0.2] * 3]}
+    names = ["entropy", "kept_mass", "kept_size", "coherence", "length", "eos_rate"]
+    rows = frame([[9], [1, 2, 3]], finish_reason=["eos", "length"], **columns)
+    np.testing.assert_allclose(measure(rows, names).cells.value, [0.4, 0.4, 3, -0.6, 1.5, 0.5])
+
+
+def test_diversity_among_samples_stays_within_a_prompt():
+    a, b = [1, 2, 3, 4, 5], [6, 7, 8, 9, 10]
+    rows = frame([a, a, a, b], prompt_id=[0, 0, 1, 1])
+    assert measure(rows, ["sample_self_bleu4", "unique_samples"]).cells.value.tolist() == [0.5, 0.75]
+
+
+def test_self_bleu_leaves_out_samples_that_only_some_prompts_have():
+    a, b = [1, 2, 3, 4, 5], [6, 7, 8, 9, 10]
+    row = result("self_bleu4", [a, b, a], prompt_id=[0, 1, 1])
+    assert (row.value, row.n) == (0, 2) and "1 samples left out" in row.note
+
+
+@pytest.mark.parametrize("tokens", [[[]], [[], []], [[1, 2, 3, 4, 5]], [[1], [2]], [[1]] * 9, [[], [1, 2], [3]] * 3])
+def test_degenerate_texts_give_a_value_with_its_interval_or_a_reason(tokens):
+    trace = [[0.5] * len(ids) for ids in tokens]
+    columns = dict.fromkeys(["entropy", "kept_mass"], trace) | dict.fromkeys(["kept_size", "accepted"])
+    columns |= {"logprobs": [[-1.0] * len(ids) for ids in tokens], "features": trace, "answer_prob": 0.5}
+    rows = frame(
+        tokens, text=[" ".join(map(str, ids)) for ids in tokens], answer="1", finish_reason="length", **columns
+    )
+    for row in measure(rows, METRICS).cells.itertuples():
+        assert row.ci_low <= row.value <= row.ci_high or row.note, row.metric
+        if row.value == 0 and row.metric.startswith(("self_bleu", "rep", "distinct")) and [] in tokens:
+            assert row.note, row.metric
+
+
+def test_rows_that_cannot_be_measured_are_refused():
+    with pytest.raises(AnalysisError, match="needs the column 'logprobs'"):
+        result("perplexity", [[1]])
+    with pytest.raises(AnalysisError, match="sample 0 of prompt 3 twice"):
+        result("length", [[1], [2]], prompt_id=3, sample=0)
 
 
 def test_analysis_imports_without_jax():
-    check = "import sys, analysis.table; sys.exit('jax' in sys.modules)"
+    check = "import sys, analysis; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -72,6 +72,13 @@ def test_stochastic_beam_returns_the_likeliest_of_a_sample_without_replacement(w
     assert_fits(generate(MODEL, [[0]], strategy, max_new_tokens=3, samples=4000, eos_ids=[EOS]), exact)
 
 
+def test_holtzmans_pick_from_a_beam_that_holds_every_text_is_a_sample_of_those_that_end():
+    ended = {text: p for text, p in enumerate_texts(0, 2).items() if text[-1] == EOS}
+    strategy = "stochastic_beam(13, likeliest=False)"
+    rows = generate(MODEL, [[0]], strategy, max_new_tokens=2, samples=1000, eos_ids=[EOS])
+    assert_fits(rows, {text: p / sum(ended.values()) for text, p in ended.items()})
+
+
 def test_stochastic_beam_samples_across_blocks_of_the_vocabulary():
     logits, likely = np.full(900, -np.inf, np.float32), {5: 0.1, 20: 0.2, 300: 0.3, 600: 0.15, 899: 0.25}
     logits[list(likely)] = np.log(list(likely.values()))

@@ -5,9 +5,6 @@ import threading
 
 import pytest
 import yaml
-from typer.testing import CliRunner
-
-from experiments.cli import app
 
 DOCUMENTS = [f"Document {n} says that {n * 7919} is a number, and then it goes on a while." for n in range(9)]
 
@@ -27,14 +24,6 @@ def study(tmp_path, tiny_gpt2, monkeypatch):
     }
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(config))
     return tmp_path / "study.yaml"
-
-
-@pytest.fixture
-def decodelab():
-    def invoke(*arguments):
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-    return invoke
 
 
 @pytest.fixture

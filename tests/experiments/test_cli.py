@@ -11,7 +11,7 @@ from tests.tiny import write_gpt2
 def test_the_table_goes_to_stdout_and_progress_to_stderr(study, decodelab):
     result = decodelab("run", study)
     assert result.exit_code == 0
-    assert [line.split()[0] for line in result.stdout.splitlines()[-4:]] == [
+    assert [line.split()[0] for line in result.stdout.splitlines()[3:7]] == [
         "human",
         "greedy",
         "top_p(0.8)",
@@ -52,7 +52,7 @@ def test_a_mistake_exits_with_2_before_anything_is_written(study, decodelab, ove
 
 
 def test_an_unknown_config_lists_the_bundled_ones(decodelab):
-    assert "(quickstart" in decodelab("run", "quikstart").stderr
+    assert "quickstart" in decodelab("run", "quikstart").stderr
 
 
 def test_an_unknown_hub_model_is_explained(study, served):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from analysis import AnalysisError
 from decoding import prompts
 from experiments import ExperimentError, load_config, run
 from tests.experiments.conftest import DOCUMENTS
@@ -126,7 +127,7 @@ def test_a_damaged_batch_is_named_and_replayed_exactly_once_deleted(study):
     whole = contents("out/generations")
     for part in list(whole):
         part.write_bytes(whole[part][:-9])
-        with pytest.raises(ExperimentError, match=part.name):
+        with pytest.raises(AnalysisError, match=part.name):
             go()
         part.unlink()
         go()
@@ -154,5 +155,5 @@ def test_a_folder_that_is_not_ours_to_write_is_refused(study):
     with filelock.FileLock("out/.lock"), pytest.raises(ExperimentError, match="another process"):
         go()
     Path("out/manifest.json").write_text('{"format": 99}')
-    with pytest.raises(ExperimentError, match="format 99"):
+    with pytest.raises(AnalysisError, match="format 99"):
         go()

@@ -31,6 +31,16 @@ def test_float32_matches_transformers(transformers, name):
     assert_matches(checkpoint, reference, prompts_of(checkpoint, transformers), new_tokens=24, tolerance=1e-3)
 
 
+def test_features_are_the_last_hidden_states_of_transformers(transformers):
+    import torch
+
+    checkpoint = lm.Checkpoint("distilbert/distilgpt2")
+    reference, texts = transformers.AutoModel.from_pretrained(checkpoint.name), prompts_of(checkpoint, transformers)
+    with torch.no_grad():
+        expected = [reference(torch.tensor([ids]), output_hidden_states=True).hidden_states[-1][0, -1] for ids in texts]
+    np.testing.assert_allclose(lm.features(checkpoint.load("float32"), texts), np.stack(expected), atol=1e-3)
+
+
 def test_pythia_is_within_three_times_the_float32_error_of_transformers(transformers):
     checkpoint = lm.Checkpoint(PYTHIA)
     prompts = prompts_of(checkpoint, transformers)

@@ -1,0 +1,64 @@
+"""What each family of strategies achieves when N of its settings may be tried (Schaeffer et al., 2025).
+
+A setting is chosen on one half of the prompts and judged on the other, so more tries earn nothing by luck.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from analysis.errors import AnalysisError
+from analysis.resampling import Values, halves
+from analysis.results import KEY, Results
+from analysis.texts import CELL, HUMAN
+
+_COLUMNS = ["model", "variant", "family", "settings", "budget", "metric", "goal", "value", "low", "high"]
+_OBJECTIVES = ("accuracy", "pass@1", "mauve", "perplexity")
+
+
+def default_objective(results: Results) -> str | None:
+    valued = results.estimates.dropna(subset="value")
+    ranked = list(valued[valued["direction"] != 0]["metric"])
+    return next((name for name in (*_OBJECTIVES, *ranked) if name in ranked), None)
+
+
+def best_of_n(results: Results, objective: str | None) -> pd.DataFrame:
+    """For each family and budget, the held-out result of the best of that many settings drawn at random.
+
+    `value` is the mean over all splits of the prompts, and `low` to `high` spans the middle 95% of them. Where
+    `goal` is "distance to human", they are distances from the human value on the same half.
+    """
+    if objective is None:
+        return pd.DataFrame(columns=_COLUMNS)
+    estimates = results.one(objective).merge(results.cells[[*KEY, "family"]], on=KEY).dropna(subset="value")
+    # A setting that several runs hold is still one setting.
+    settings, rows = estimates[estimates["strategy"] != HUMAN].drop_duplicates(CELL), []
+    for key, family in settings.groupby(["model", "variant", "family"], sort=False):
+        goal, sign, values = _on_halves(results, family)
+        usable = ~np.isnan(values).any(axis=(0, 2))
+        for budget in range(1, len(family) + 1) if usable.any() else ():
+            chances = _chances(sign * values[:, usable], budget)
+            held_out = (chances * values[:, usable, ::-1]).sum(axis=0)
+            summary = held_out.mean(), *np.quantile(held_out, [0.025, 0.975])
+            rows.append([*key, len(family), budget, family["measure"].iloc[0], goal, *summary])
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _on_halves(results: Results, family: pd.DataFrame) -> tuple[str, int, Values]:
+    """The goal, 1 if less is better and else -1, and the values as [settings, splits, 2]."""
+    first, values = family.iloc[0], halves(np.stack(family["on_subsets"].tolist()))
+    human = results.human_for(first)
+    if pd.isna(first["ideal"]) and human is not None and pd.notna(human["value"]):
+        return "distance to human", 1, np.abs(values - halves(human["on_subsets"])[None])
+    if not first["direction"]:
+        raise AnalysisError(f"{first['measure']} has no better direction, so as an objective it needs a human row")
+    return "highest" if first["direction"] > 0 else "lowest", -first["direction"], values
+
+
+def _chances(losses: Values, budget: int) -> Values:
+    """The chance that each setting has the least loss of `budget` drawn without replacement. Ties share theirs."""
+    count = len(losses)
+    # The chance that none of the best 0, 1, ... settings is drawn.
+    unseen = stats.hypergeom.pmf(0, count, np.arange(count + 1), budget)
+    first, last = (stats.rankdata(losses, method, axis=0).astype(int) for method in ("min", "max"))
+    return (unseen[first - 1] - unseen[last]) / (last - first + 1)

@@ -1,0 +1,77 @@
+"""MAUVE (Pillutla et al., 2021): how far model text and human text overlap among a model's features."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from analysis.estimate import Estimate, of_corpus
+from analysis.resampling import Values
+from analysis.texts import HUMAN, Ids, Texts
+
+_SEEDS = 5
+# The defaults of the authors' package, mauve-text.
+_TEXTS_PER_CLUSTER = 10
+_VARIANCE_KEPT = 0.9
+_SCALING = 5
+_MIXTURES = np.linspace(1e-6, 1 - 1e-6, 25)
+_FEWEST = 2 * _TEXTS_PER_CLUSTER
+
+
+def mauve(texts: Texts) -> Estimate:
+    """The area under the divergence frontier between these texts and the human ones, as a mean over 5 clusterings.
+
+    Each sample index is set against the human texts apart.
+    """
+    human = texts.reference
+    if human is None or texts.rows["strategy"].iloc[0] == HUMAN:
+        return Estimate.missing(len(texts), "needs a human row" if human is None else "the human text is the reference")
+    reference, corpora = _filled(human, np.arange(len(human))), [_filled(texts, rows) for rows in texts.by_sample]
+    if (n := min(map(len, [reference, *corpora]))) < _FEWEST:
+        return Estimate.missing(n, f"needs {_FEWEST} or more human and model texts that are not empty")
+    values = np.mean([_scores((human, reference), (texts, rows)) for rows in corpora], axis=0)
+    spread = f"{values[:, 0].min():.3f} to {values[:, 0].max():.3f} over {_SEEDS} clustering seeds"
+    unlike = f"against {len(human)} human texts" * (len(human) != len(texts.by_sample[0]))
+    return of_corpus(
+        texts, values.mean(axis=0), spread, unlike, texts.note_empty("left out"), texts.note_surplus(), n=n
+    )
+
+
+def _filled(texts: Texts, rows: Ids) -> Ids:
+    """An empty text has no features."""
+    return rows[[len(features) > 0 for features in texts.rows["features"].iloc[rows]]]
+
+
+def _scores(*sides: tuple[Texts, Ids]) -> Values:
+    """As [seeds, subsets]. A subset is counted in as many clusters as a corpus of its size would have."""
+    # scikit-learn takes seconds to import, and only MAUVE needs it.
+    from sklearn import cluster, decomposition, exceptions, preprocessing
+
+    features = np.vstack([np.stack(texts.rows["features"].iloc[rows].tolist()) for texts, rows in sides])
+    with np.errstate(invalid="ignore"):  # features that are all the same have no variance to share out
+        pca = decomposition.PCA(random_state=0).fit(points := preprocessing.normalize(features))
+    points = pca.transform(points)[:, : np.argmax(np.cumsum(pca.explained_variance_ratio_) >= _VARIANCE_KEPT) + 1]
+    members = [texts.members[rows] for texts, rows in sides]
+    shares = sides[0][0].members.mean(axis=0)
+    fractions = 2.0 ** np.round(np.log2(np.maximum(shares, 1 / 4)))
+    clusters = np.maximum(2, np.round(fractions * min(map(len, members)) / _TEXTS_PER_CLUSTER)).astype(int)
+    scores = np.empty((_SEEDS, len(clusters)))
+    for seed, count in ((seed, count) for seed in range(_SEEDS) for count in np.unique(clusters)):
+        starts = 5 if count == clusters[0] else 1
+        with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):  # of repeated texts
+            k_means = cluster.KMeans(count, init="random", n_init=starts, max_iter=500, random_state=seed).fit(points)
+        labels = np.split(np.eye(count, dtype=np.float32)[k_means.labels_], [len(members[0])])
+        own = clusters == count
+        scores[seed, own] = _area(*(side[:, own].T @ label for side, label in zip(members, labels, strict=True)))
+    return scores
+
+
+def _area(*counts: NDArray[np.float32]) -> Values:
+    """MAUVE of pairs of histograms, each [pairs, clusters]."""
+    with np.errstate(invalid="ignore"):
+        p, q = (own / own.sum(axis=1, keepdims=True, dtype=np.float64) for own in counts)
+    mixtures = _MIXTURES[:, None, None] * p[None] + (1 - _MIXTURES[:, None, None]) * q[None]
+    x, y = (np.exp(-_SCALING * special.rel_entr(side[None], mixtures).sum(axis=2)) for side in (p, q))
+    zeros, ones = np.zeros((1, len(p))), np.ones((1, len(p)))
+    return np.minimum(1, np.trapezoid(np.vstack([ones, y, zeros]), np.vstack([zeros, x, ones]), axis=0))

@@ -1,0 +1,61 @@
+"""Whether a text ends in a loop. Holtzman et al.'s paper and their released script define that differently."""
+
+import math
+
+import numpy as np
+
+from analysis.estimate import Estimate, of_mean
+from analysis.texts import Ids, Texts, once_per_cell
+
+_POLICY = "counted as not looping"
+
+
+def repetition(texts: Texts) -> Estimate:
+    """The share of texts that end in three or more back-to-back copies of a phrase of two or more tokens."""
+    return of_mean(texts, [bool(_loop_length(tails)) for tails in _tails(texts)], "", texts.note_empty(_POLICY))
+
+
+def repetition_degen(texts: Texts) -> Estimate:
+    """The share of texts that loop according to the script in `ari-holtzman/degen`.
+
+    Among periods 1 to 90 it takes the one with most copies at the end, the shortest on ties. That is a loop
+    with two or more copies of a period of three or more, or with over 50 copies.
+    """
+
+    def loops(tails: dict[int, int]) -> bool:
+        copies = {period: tail // period for period, tail in tails.items() if period <= 90}
+        period = max(copies, key=copies.__getitem__, default=0)
+        return period >= 3 or copies.get(period, 0) > 50
+
+    return of_mean(texts, list(map(loops, _tails(texts))), "", texts.note_empty(_POLICY))
+
+
+def loop_start(texts: Texts) -> Estimate:
+    """The mean position, from 0, at which the final loop begins, among the texts that `repetition` counts."""
+    starts = texts.lengths - np.array([_loop_length(tails) or math.nan for tails in _tails(texts)])
+    return of_mean(texts, starts, "no text loops")
+
+
+def final_loop(ids: Ids) -> int:
+    """How many tokens at the end belong to a loop that `repetition` counts."""
+    return _loop_length(_periodic_tails(ids))
+
+
+def _loop_length(tails: dict[int, int]) -> int:
+    return max((tail for period, tail in tails.items() if period >= 2 and tail >= 3 * period), default=0)
+
+
+@once_per_cell
+def _tails(texts: Texts) -> list[dict[int, int]]:
+    return list(map(_periodic_tails, texts.tokens))
+
+
+def _periodic_tails(ids: Ids) -> dict[int, int]:
+    """For each period, how many tokens at the end repeat with it, if that is two copies or more."""
+    backwards, tails = ids[::-1], {}
+    for period in np.flatnonzero(backwards[1 : len(ids) // 2 + 1] == backwards[:1]) + 1:
+        agrees = backwards[period:] == backwards[:-period]
+        run = len(agrees) if agrees.all() else agrees.argmin()
+        if run >= period:
+            tails[int(period)] = int(run + period)
+    return tails

@@ -1,0 +1,105 @@
+"""Self-BLEU (Zhu et al., 2018): how much each text resembles others.
+
+No pairs of texts are needed. A text's k-th use of an n-gram is matched if another text uses it k times too.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from analysis.estimate import Estimate, of_corpus, of_prompts
+from analysis.metrics.distinct import NO_SAMPLES
+from analysis.metrics.ngrams import in_blocks, repeated_ngrams, total_ngrams
+from analysis.resampling import Values
+from analysis.texts import Ids, Texts, once_per_cell
+
+_SMOOTHING = 0.1  # NLTK's method 1 puts this in place of zero matches
+
+
+def self_bleu(texts: Texts, order: int) -> Estimate:
+    """The mean BLEU of each text against all others, as NLTK's `sentence_bleu` with smoothing method 1.
+
+    Samples of one prompt are never each other's references: each sample index is a corpus of its own. The value
+    grows with the size of a corpus, which is the `n` reported.
+    """
+    if (n := len(texts.by_sample[0])) < 2:
+        return Estimate.missing(n, "needs texts for two or more prompts")
+    scores = _bleu(texts, order, within_prompts=False)
+    counts = (~np.isnan(scores)).sum(axis=0)
+    values = np.nansum(scores, axis=0) / np.where(counts > 0, counts, np.nan)
+    notes = texts.note_empty("scored 0"), _note_short(texts, order), texts.note_surplus()
+    return of_corpus(texts, values, *notes, n=n, per_text=scores[:, 0].copy())
+
+
+def sample_self_bleu4(texts: Texts) -> Estimate:
+    """The mean BLEU-4 of each sample against the other samples of its prompt."""
+    if texts.prompts == len(texts):
+        return Estimate.missing(len(texts), NO_SAMPLES)
+    scores = _bleu(texts, 4, within_prompts=True)[:, 0]
+    means = np.bincount(texts.prompt, scores) / np.bincount(texts.prompt)
+    return of_prompts(texts, means, NO_SAMPLES, texts.note_empty("scored 0"), _note_short(texts, 4))
+
+
+def _note_short(texts: Texts, order: int) -> str:
+    short = ((texts.lengths > 0) & (texts.lengths < order)).sum()
+    return f"{short} of {len(texts)} texts under {order} tokens, smoothed" if short else ""
+
+
+def _corpora(texts: Texts, within_prompts: bool) -> tuple[Sequence[Ids], NDArray[np.float32]]:
+    """The groups of texts that are each other's references, and the subsets to measure."""
+    return (texts.by_prompt, texts.members[:, :1]) if within_prompts else (texts.by_sample, texts.members)
+
+
+def _bleu(texts: Texts, order: int, *, within_prompts: bool) -> Values:
+    """As [texts, subsets]. It is NaN where a text is not in the subset, or is alone there."""
+    brevity = _log_brevity(texts, within_prompts)
+    scored, scores = ~np.isnan(brevity), np.full(brevity.shape, np.nan)
+    matches = [_matches(texts, n, within_prompts)[scored] for n in range(1, order + 1)]
+    matched = sum(np.log(np.maximum(found, _SMOOTHING, dtype=np.float64)) for found in matches)
+    possible = sum(np.log(np.maximum(1, total_ngrams(texts, n))) for n in range(1, order + 1))
+    precision = (matched - np.repeat(possible, scored.sum(axis=1))) / order
+    scores[scored] = np.exp(brevity[scored] + precision) * (matches[0] > 0)
+    return scores
+
+
+@once_per_cell
+def _matches(texts: Texts, order: int, within_prompts: bool) -> NDArray[np.float32]:
+    """How many of each text's n-grams the other texts of its corpus match, as [texts, subsets]."""
+    corpora, members = _corpora(texts, within_prompts)
+    corpus = np.full(len(texts), len(corpora))
+    corpus[np.concatenate(corpora)] = np.repeat(np.arange(len(corpora)), list(map(len, corpora)))
+    counts = repeated_ngrams(texts, order).tocoo()
+    times = counts.data.astype(np.int64)
+    gram, text = np.repeat(counts.row, times).astype(np.int64), np.repeat(counts.col, times)
+    use = np.arange(len(gram)) - np.repeat(np.cumsum(times) - times, times)
+    keys = (gram * times.max(initial=1) + use) * (len(corpora) + 1) + corpus[text]
+    _, row, holders = np.unique(keys, return_inverse=True, return_counts=True)
+    shared = holders[row] > 1
+    entries = (np.cumsum(holders > 1) - 1)[row[shared]], text[shared]
+    uses = sparse.csr_array((np.ones(shared.sum(), np.float32), entries), shape=((holders > 1).sum(), len(texts)))
+    return np.hstack([uses.T @ (uses @ block > 1).astype(np.float32) for block in in_blocks(members)])
+
+
+@once_per_cell
+def _log_brevity(texts: Texts, within_prompts: bool) -> Values:
+    """The log of BLEU's brevity penalty, as [texts, subsets]. It is NaN where a text has no references."""
+    corpora, members = _corpora(texts, within_prompts)
+    penalty = np.full(members.shape[::-1], np.nan)
+    for subset, member in enumerate(members.T > 0):
+        for corpus in corpora:
+            if len(rows := corpus[member[corpus]]) > 1:
+                lengths = texts.lengths[rows]
+                penalty[subset, rows] = np.minimum(0, 1 - _closest_other(lengths) / np.maximum(1, lengths))
+    return np.ascontiguousarray(penalty.T)
+
+
+def _closest_other(lengths: Ids) -> Values:
+    """For each length, the nearest among the others; the shorter one on ties."""
+    times = np.bincount(lengths)
+    distinct = np.flatnonzero(times)
+    shorter, longer = np.append(-np.inf, distinct[:-1]), np.append(distinct[1:], np.inf)
+    closest = np.arange(len(times), dtype=float)
+    closest[distinct] = np.where(distinct - shorter <= longer - distinct, shorter, longer)
+    return np.where(times[lengths] > 1, lengths, closest[lengths])

@@ -1,0 +1,61 @@
+"""Reads the files of a run folder. Nothing in one is ever run as code."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from analysis.errors import AnalysisError
+from analysis.plain_text import read_csv
+
+FORMAT = 1
+
+
+def read_manifest(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
+    """Read the JSON file that marks a folder as ours."""
+    try:
+        manifest = json.loads(path.read_bytes())
+        newer = manifest["format"] > newest_format
+    except (FileNotFoundError, NotADirectoryError):
+        raise AnalysisError(f"{path.parent} is not a run folder: it has no {path.name}") from None
+    except (ValueError, KeyError, TypeError):
+        raise AnalysisError(f"{path} is damaged, or was not written by decodelab") from None
+    if newer:
+        raise AnalysisError(
+            f"{path.parent} has format {manifest['format']}, and this version reads up to {newest_format}. "
+            "Upgrade decodelab"
+        )
+    return manifest
+
+
+def parts(folder: Path) -> list[Path]:
+    """The finished Parquet files of a folder."""
+    return sorted(folder.glob("[!._]*.parquet"))
+
+
+def read_parquet(path: Path, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pa.Table:
+    """Each keyword names a column, and the values that a row must have there."""
+    filters = [(column, "in", list(values)) for column, values in among.items()] or None
+    try:
+        return pq.read_table(path, columns=columns, filters=filters, partitioning=None, page_checksum_verification=True)
+    except (OSError, pa.ArrowInvalid) as error:
+        fix = "Restore it" if path.name == "prompts.parquet" else "Delete it and run again, which makes it anew"
+        raise AnalysisError(f"{path} is missing or damaged ({error}). {fix}") from None
+
+
+def read_generations(folder: Path, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pd.DataFrame:
+    return pa.concat_tables(read_parquet(part, columns, **among) for part in parts(folder / "generations")).to_pandas()
+
+
+def read_cells(folder: Path) -> pd.DataFrame:
+    """`cells.csv`. A parameter is a number where all its values are."""
+    cells = read_csv(folder / "cells.csv")
+    for column in cells.columns[4:]:
+        given = cells[column].where(cells[column] != "")
+        numbers = pd.to_numeric(given, errors="coerce")
+        cells[column] = numbers if numbers.notna().equals(given.notna()) else given
+    return cells

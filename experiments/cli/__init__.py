@@ -1,0 +1,31 @@
+"""The `decodelab` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import io
+import signal
+import sys
+
+import typer
+
+from experiments.cli import results, single, studies, training
+
+app = typer.Typer(
+    help="Evaluate decoding strategies for language models, from a config to a table.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(studies.run, studies.score, studies.calibrate),
+    *(results.table, results.compare),
+    *(single.generate, single.inspect, single.list_),
+    *(training.train, training.export),
+):
+    app.command(command.__name__.removesuffix("_"))(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model writes more than a legacy locale can show
+    app()

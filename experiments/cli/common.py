@@ -1,0 +1,75 @@
+"""What the commands share: options, and how they end on a mistake."""
+
+import contextlib
+import enum
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from experiments.errors import ExperimentError
+
+if TYPE_CHECKING:
+    from analysis.layout import Layout
+
+
+class Format(enum.StrEnum):
+    terminal = enum.auto()
+    markdown = enum.auto()
+    latex = enum.auto()
+    csv = enum.auto()
+
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config, like data.limit=100."),
+]
+ModelName = Annotated[str, typer.Option("--model", metavar="M", help="A Hub id or a folder.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Decides the random numbers.")]
+DType = Annotated[str, typer.Option(metavar="TYPE", help="auto, float32 or bfloat16.")]
+PluginFiles = Annotated[
+    list[Path] | None, typer.Option("--plugin", metavar="FILE", help="A file of your own rules and metrics.")
+]
+Metrics = Annotated[str | None, typer.Option(metavar="A,B", help="Metrics, with commas between them.")]
+
+
+def listed(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+
+
+def show(*layouts: "Layout", form: Format = Format.terminal) -> None:
+    """Print tables. In a pipe, each row stays on one line."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    texts = (own.terminal(width, bool(width)) if form == Format.terminal else getattr(own, form)() for own in layouts)
+    print("\n".join(texts), end="")
+
+
+@contextlib.contextmanager
+def explained(*, resumable: bool = True) -> Iterator[None]:
+    """Turn a user's mistake or an interruption into a message and an exit status, with no traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # the reader has gone, as `head` does, and typer ends quietly
+    except Exception as error:
+        from analysis.plain_text import printable
+
+        if not _is_a_mistake(error):
+            raise
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        advice = " Finished work is stored: run the same command again to resume." if resumable else ""
+        print(f"Interrupted.{advice}", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def _is_a_mistake(error: Exception) -> bool:
+    from analysis import AnalysisError
+    from decoding import DecodingError, StrategyError
+    from lm import ModelError
+
+    return isinstance(error, ExperimentError | AnalysisError | ModelError | StrategyError | DecodingError | OSError)

@@ -1,0 +1,133 @@
+"""The commands that write a run folder."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from experiments.cli.common import DType, Metrics, ModelName, Overrides, PluginFiles, explained, listed, show
+from experiments.errors import ExperimentError
+
+ConfigName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")]
+
+
+def run(
+    config: ConfigName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: runs/<config's name>]")
+    ] = None,
+    overrides: Overrides = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show cells, tokens and memory; generate nothing.")
+    ] = False,
+) -> None:
+    """Run an experiment, or resume or extend one, and print its table."""
+    with explained():
+        from experiments import runner, scoring
+        from experiments.config import load_config
+        from experiments.config_files import BUNDLED, locate, read_yaml
+
+        path = locate(config, BUNDLED)
+        folder = out or _default_folder(path)
+        if "files" in read_yaml(path):
+            if dry_run:
+                raise ExperimentError(f"{path} scores given text, so there is no generation to plan")
+            _conclude(scoring.score_config(scoring.load_score_config(path, overrides or ()), folder).folder)
+        elif dry_run:
+            print(runner.dry_run(load_config(path, overrides or ()), folder))
+        else:
+            _conclude(runner.run(load_config(path, overrides or ()), folder).folder)
+
+
+def score(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...",
+            help="JSONL, CSV or Parquet with the column text, and optionally prompt, prompt_id, strategy and answer.",
+        ),
+    ],
+    model: ModelName,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")],
+    metrics: Metrics = None,
+    reference: Annotated[str | None, typer.Option(metavar="FILE", help="Human text, for the human row.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Prompts to read for each strategy.")] = None,
+    scorer: Annotated[list[str] | None, typer.Option(metavar="M", help="A further model for perplexity.")] = None,
+    feature_model: Annotated[str | None, typer.Option(metavar="M", help="The model for MAUVE's features.")] = None,
+    answer_pattern: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Finds the answer.  [default: the last number]")
+    ] = None,
+    confidence: Annotated[float, typer.Option(metavar="P", help="The threshold of confident_wrong.")] = 0.9,
+    dtype: DType = "auto",
+    plugins: PluginFiles = None,
+) -> None:
+    """Measure text made by another engine, with the model as its tokenizer and scorer."""
+    with explained():
+        from experiments import scoring
+
+        result = scoring.score(
+            files,
+            model,
+            out,
+            metrics=listed(metrics),
+            reference=reference,
+            limit=limit,
+            scorer=scorer,
+            feature_model=feature_model,
+            answer_pattern=answer_pattern,
+            confidence=confidence,
+            dtype=dtype,
+            plugins=plugins,
+        )
+        _conclude(result.folder)
+
+
+def calibrate(
+    config: ConfigName,
+    strategies: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--strategy",
+            metavar="S",
+            help="A family and the values to start from, like 'top_p([0.8, 0.9, 1.0])'.  [default: the config's]",
+        ),
+    ] = None,
+    metric: Annotated[str, typer.Option(metavar="NAME", help="The metric to match.")] = "perplexity",
+    target: Annotated[
+        float | None, typer.Option(metavar="X", help="Its value, with a rate as a fraction.  [default: the human one]")
+    ] = None,
+    rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Each after the first tries two more values.")] = 2,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the runs.  [default: runs/<config's name>-calibration]")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Find the parameter at which a strategy reaches a target, by default human perplexity."""
+    with explained():
+        from experiments import calibration
+        from experiments.config import load_config
+
+        chosen = [f"strategies={json.dumps(strategies, ensure_ascii=False)}"] if strategies else []
+        resolved = load_config(config, [*(overrides or ()), *chosen])
+        folder = out or Path("runs", f"{Path(config).stem}-calibration")
+        table = calibration.calibrate(resolved, folder, metric=metric, target=target, rounds=rounds)
+        show(calibration.calibration_layout(table, resolved))
+        for row in table[table["note"] != ""].itertuples():
+            raise ExperimentError(f"{row.searched}: {row.note}")
+        print(f"The matched strategies, with all metrics, are in {folder / 'check'}", file=sys.stderr)
+
+
+def _conclude(folder: Path) -> None:
+    from analysis.results import Results
+    from analysis.tables import wide_layout
+
+    show(wide_layout(Results.load(folder)))
+    print(f"Results are in {folder}", file=sys.stderr)
+
+
+def _default_folder(config: Path) -> Path:
+    """A run folder's own `config.yaml` resumes that folder."""
+    in_a_run = config.name == "config.yaml" and (config.parent / "manifest.json").exists()
+    return config.parent if in_a_run else Path("runs", config.stem)
