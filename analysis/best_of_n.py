@@ -3,9 +3,10 @@
 A setting is chosen on one half of the prompts and judged on the other, so more tries earn nothing by luck.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from analysis.errors import AnalysisError
 from analysis.resampling import Values, halves
@@ -35,10 +36,9 @@ def best_of_n(results: Results, objective: str | None) -> pd.DataFrame:
     settings, rows = estimates[estimates["strategy"] != HUMAN].drop_duplicates(CELL), []
     for key, family in settings.groupby(["model", "variant", "family"], sort=False):
         goal, sign, values = _on_halves(results, family)
-        usable = ~np.isnan(values).any(axis=(0, 2))
-        for budget in range(1, len(family) + 1) if usable.any() else ():
-            chances = _chances(sign * values[:, usable], budget)
-            held_out = (chances * values[:, usable, ::-1]).sum(axis=0)
+        values = values[:, ~np.isnan(values).any(axis=(0, 2))]
+        for budget, chances in enumerate(_chances(sign * values), 1) if values.size else ():
+            held_out = (chances * values[..., ::-1]).sum(axis=0)
             summary = held_out.mean(), *np.quantile(held_out, [0.025, 0.975])
             rows.append([*key, len(family), budget, family["measure"].iloc[0], goal, *summary])
     return pd.DataFrame(rows, columns=_COLUMNS)
@@ -55,10 +55,12 @@ def _on_halves(results: Results, family: pd.DataFrame) -> tuple[str, int, Values
     return "highest" if first["direction"] > 0 else "lowest", -first["direction"], values
 
 
-def _chances(losses: Values, budget: int) -> Values:
-    """The chance that each setting has the least loss of `budget` drawn without replacement. Ties share theirs."""
-    count = len(losses)
-    # The chance that none of the best 0, 1, ... settings is drawn.
-    unseen = stats.hypergeom.pmf(0, count, np.arange(count + 1), budget)
-    first, last = (stats.rankdata(losses, method, axis=0).astype(int) for method in ("min", "max"))
-    return (unseen[first - 1] - unseen[last]) / (last - first + 1)
+def _chances(losses: Values) -> Iterator[Values]:
+    """The chance that each setting has the least loss of 1, 2, ... drawn without replacement. Ties share theirs."""
+    count, table = len(losses), pd.DataFrame(losses.reshape(len(losses), -1))
+    first = table.rank(method="min").to_numpy(int).reshape(losses.shape)
+    last = table.rank(method="max").to_numpy(int).reshape(losses.shape)
+    unseen = np.ones(count + 1)  # the chance that none of the best 0, 1, ... settings has been drawn
+    for left in range(count, 0, -1):
+        unseen *= np.maximum(0, 1 - np.arange(count + 1) / left)
+        yield (unseen[first - 1] - unseen[last]) / (last - first + 1)

@@ -27,7 +27,9 @@ def differences(results: Results, baseline: str | None) -> pd.DataFrame:
             if first is None or second is None or np.isnan(gap := first["value"] - second["value"]):
                 continue
             paired = first["prompt_ids"] == second["prompt_ids"]
-            test = difference(_estimate(first), _estimate(second), paired=paired, is_share=first["is_share"])
+            test = difference(
+                Estimate.stored(first), Estimate.stored(second), paired=paired, is_share=first["is_share"]
+            )
             rows.append([*(cell[key] for key in KEY), results.label(base), measure, gap, *test, np.nan, paired])
     frame = pd.DataFrame(rows, columns=_COLUMNS).astype({"p": float})
     tested = frame["p"].notna()
@@ -59,7 +61,3 @@ def _pairs(results: Results, baseline: str | None) -> Iterator[tuple[Any, Any]]:
             base := likest(options, cell)
         ) is not cell:
             yield cell, base
-
-
-def _estimate(row: Any) -> Estimate:
-    return Estimate(**{name: row[name] for name in ("value", "n", "prompts", "on_subsets", "left_out")})

@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 from analysis.resampling import Values, subsets
 from analysis.texts import Texts
 
+RESAMPLING = ("prompts", "on_subsets", "left_out", "noise")
+"""The fields of an estimate that are stored for comparisons."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
@@ -27,7 +30,14 @@ class Estimate:
     """The number of prompts behind the value."""
     on_subsets: Values | None = None
     left_out: Values | None = None
-    """The value without each prompt in turn. Only metrics that sum over texts have this."""
+    """The value without each prompt in turn. Where a metric has this, its interval comes from it."""
+    noise: float = 0.0
+    """The variance of the value over the metric's own random choices."""
+
+    @classmethod
+    def stored(cls, row: Any) -> "Estimate":
+        """From a row of `Measurements.estimates`."""
+        return cls(**{name: row[name] for name in ("value", "n", *RESAMPLING)})
 
     @classmethod
     def missing(cls, n: int, reason: str) -> "Estimate":

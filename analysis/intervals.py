@@ -69,6 +69,7 @@ def difference(first: Estimate, second: Estimate, *, paired: bool, is_share: boo
             gap, variance, freedom = gaps.mean(), gaps.var(ddof=1) / len(gaps), count + 1
     elif first.on_subsets is not None and second.on_subsets is not None:
         variance, freedom = subset_variance(first.on_subsets - second.on_subsets, first.prompts)
+        variance += first.noise + second.noise
     else:
         return Difference()
     if not (math.isfinite(gap) and math.isfinite(variance) and freedom > 0):
@@ -85,7 +86,8 @@ def _variance(estimate: Estimate) -> tuple[float, float]:
     if estimate.prompts < 2 or estimate.on_subsets is None:
         return math.nan, 0
     if estimate.left_out is None:
-        return subset_variance(estimate.on_subsets, estimate.prompts)
+        variance, freedom = subset_variance(estimate.on_subsets, estimate.prompts)
+        return variance + estimate.noise, freedom
     return jackknife_variance(estimate.left_out), estimate.prompts - 1
 
 

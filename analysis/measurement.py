@@ -11,11 +11,11 @@ from analysis.answers import Task
 from analysis.catalogue import find_metric
 from analysis.custom import CustomMetric
 from analysis.errors import AnalysisError
-from analysis.estimate import Estimate, join
+from analysis.estimate import RESAMPLING, Estimate, join
 from analysis.intervals import interval
 from analysis.metric import Metric
 from analysis.metrics.accuracy import given_answers
-from analysis.texts import CELL, HUMAN, Texts
+from analysis.texts import CELL, HUMAN, Texts, reach
 
 METRICS_CSV = [*CELL, "metric", "scorer", "value", "ci_low", "ci_high", "n", "note"]
 _ABSENT = {
@@ -128,7 +128,7 @@ def _describe(estimate: Estimate, metric: Metric) -> dict[str, Any]:
         "note": join(estimate.note, note),
         **{name: getattr(metric, name) for name in ("heading", "decimals", "is_percent", "is_share", "direction")},
         "ideal": float("nan") if metric.ideal is None else metric.ideal,
-        **{name: getattr(estimate, name) for name in ("prompts", "on_subsets", "left_out")},
+        **{name: getattr(estimate, name) for name in RESAMPLING},
     }
 
 
@@ -138,7 +138,7 @@ def _describe_cell(texts: Texts) -> dict[str, Any]:
     return {
         **{key: texts.rows[key].iloc[0] for key in CELL},
         "texts": len(texts),
-        "longest": int(texts.lengths.max()) if "tokens" in texts.rows else 0,
+        "reach": reach(texts.lengths) if "tokens" in texts.rows else 0,
         "prompt_ids": xxhash.xxh3_64_hexdigest(repr(prompts["prompt_id"].tolist()).encode()),
         "prompt_texts": xxhash.xxh3_64_hexdigest(repr(list(prompts.get("prompt", ()))).encode()),
     }

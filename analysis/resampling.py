@@ -7,6 +7,7 @@ only on the number of prompts, so cells with the same prompts are paired.
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,3 +63,18 @@ def subset_variance(values: Values, prompts: int) -> tuple[float, float]:
 def jackknife_variance(left_out: Values) -> float:
     """The variance of a metric, from its values without each prompt in turn."""
     return float((len(left_out) - 1) * left_out.var())
+
+
+def without_interactions(left_out: Values, measure: Callable[[NDArray[np.bool_]], Values]) -> Values:
+    """Narrow a jackknife by what it counts twice: the variance that pairs of prompts make (Efron and Stein, 1981).
+
+    That variance shows when two small groups are left out apart and together. `measure` takes [prompts, subsets].
+    """
+    count, random = len(left_out), np.random.RandomState(0)
+    if count < 4 or not (variance := jackknife_variance(left_out)) > 0:
+        return left_out
+    size = max(1, count // 16)
+    group = np.column_stack([random.permutation(count) // size for _ in range(2 * DEALS)])
+    contrasts = measure(group > 1) - measure(group != 0) - measure(group != 1)
+    pairs = contrasts.var(ddof=1) * math.comb(count, 2) / size**2
+    return left_out.mean() + (left_out - left_out.mean()) * math.sqrt(np.fmax(0.5, 1 - pairs / variance))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -43,6 +44,15 @@ class Run:
     def is_finished(self) -> bool:
         return (self.folder / "metrics.csv").exists()
 
+    def published(self, estimates: pd.DataFrame) -> list[float]:
+        """A paper's value for each estimate, or NaN. Of several scorers, it stands beside the model's own."""
+        values = (self.manifest.get("published") or {}).get("values", {})
+        firsts = ~estimates.duplicated([*CELL, "metric"])
+        keys = zip(estimates["strategy"], estimates["metric"], firsts, strict=True)
+        return [
+            values.get(strategy, {}).get(metric, math.nan) if first else math.nan for strategy, metric, first in keys
+        ]
+
     def estimates(self) -> pd.DataFrame:
         if not self.is_finished:
             raise AnalysisError(
@@ -67,7 +77,9 @@ class Results:
     @classmethod
     def of(cls, runs: Sequence[Run], estimates: Sequence[pd.DataFrame]) -> "Results":
         frames = [
-            own.assign(run=run.name, cap=run.manifest["settings"].get("max_new_tokens") or float("nan"))
+            own.assign(
+                run=run.name, cap=run.manifest["settings"].get("max_new_tokens", math.nan), published=run.published(own)
+            )
             for run, own in zip(runs, estimates, strict=True)
         ]
         rows = _with_measures(_without_repeated_humans(pd.concat(frames, ignore_index=True)))
@@ -119,7 +131,7 @@ class Results:
         """The metric's ideal, or else the human value. NaN if there is neither."""
         if pd.notna(estimate["ideal"]):
             return float(estimate["ideal"])
-        return float("nan") if (human := self.human_for(estimate)) is None else float(human["value"])
+        return math.nan if (human := self.human_for(estimate)) is None else float(human["value"])
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -137,9 +149,9 @@ class Results:
             found.append("Unlike prompts: the cells have the same prompt ids, but not the same text for them.")
         if made["texts"].nunique() > 1:
             found.append(f"Unlike n: {among(made, made['texts'])}. Self-BLEU, distinct-n, Zipf and MAUVE depend on it.")
-        lengths = made["cap"].fillna(made["longest"]).astype(int)
+        lengths = made["cap"].fillna(made["reach"]).astype(int)
         if made["cap"].nunique() > 1 or lengths.max() > _LENGTH_TOLERANCE * lengths.min():
-            found.append(f"Unlike lengths, in tokens at most: {among(made, lengths)}. Most metrics depend on length.")
+            found.append(f"Unlike lengths, in tokens: {among(made, lengths)}. Most metrics depend on length.")
         for measure, scorers in self.estimates.groupby("measure", sort=False)["scorer"]:
             if scorers.nunique() > 1 and measure in ("perplexity", "coherence", "mauve"):
                 found.append(f"Unlike scorers: {measure!s} is under each row's own model. A run can name one for all.")
@@ -164,7 +176,7 @@ def likest(candidates: Sequence[Any], cell: Any) -> Any:
 
 def _without_repeated_humans(rows: pd.DataFrame) -> pd.DataFrame:
     """Runs of the same prompts have the same human row, which then counts as the first one's."""
-    same = ["model", "variant", "prompt_ids", "prompt_texts", "longest"]
+    same = ["model", "variant", "prompt_ids", "prompt_texts", "reach"]
     humans = rows[rows["strategy"] == HUMAN]
     # The ids may be those of other human texts, if they were given as files.
     for _, alike in humans.groupby(same):

@@ -1,6 +1,7 @@
 """Reads the files of a run folder. Nothing in one is ever run as code."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from analysis.errors import AnalysisError
 from analysis.plain_text import read_csv
 
 FORMAT = 1
+_FIGURE = re.compile(r"(values|heat-map-\d+|curves-.+|frontier|best-of-n|rank-frequency|token-probability)\.(pdf|png)")
 
 
 def read_manifest(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
@@ -59,3 +62,15 @@ def read_cells(folder: Path) -> pd.DataFrame:
         numbers = pd.to_numeric(given, errors="coerce")
         cells[column] = numbers if numbers.notna().equals(given.notna()) else given
     return cells
+
+
+def tokenizer_file(folder: Path, model: str) -> Path:
+    """The copy of a model's `tokenizer.json`, which gives the stored ids their meaning without the model."""
+    return folder / "tokenizers" / f"{xxhash.xxh3_64_hexdigest(model.encode())}.json"
+
+
+def remove_figures(folder: Path) -> None:
+    """Remove a report's figures, and nothing else that a user has put there."""
+    for path in folder.glob("*"):
+        if _FIGURE.fullmatch(path.name):
+            path.unlink()

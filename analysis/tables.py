@@ -1,5 +1,6 @@
 """The table of a study: a row for each cell, or one metric over two parameters."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,8 +24,9 @@ def table(
 ) -> pd.DataFrame:
     """The metrics of one or more run folders, with rates as fractions.
 
-    There is a row for each cell, and the columns `<metric>`, `<metric>_low` and `<metric>_high`. With `pivot`, two
-    parameters such as ("temperature", "top_p"), the first gives the rows and the second the columns, for each metric.
+    There is a row for each cell, and the columns `<metric>`, `<metric>_low`, `<metric>_high` and, in a reproduction,
+    `<metric>_published`. With `pivot`, two parameters such as ("temperature", "top_p"), the first gives the rows and
+    the second the columns, for each metric.
     """
     results = Results.load(folders).only(metrics)
     return pivot_frame(results, pivot, intervals) if pivot else wide_frame(results, intervals)
@@ -34,6 +36,7 @@ def wide_frame(results: Results, intervals: bool) -> pd.DataFrame:
     frame = results.cells[KEY]
     for measure, rows in results.estimates.groupby("measure", sort=False):
         names = {"value": measure} | ({"ci_low": f"{measure}_low", "ci_high": f"{measure}_high"} if intervals else {})
+        names |= {"published": f"{measure}_published"} if rows["published"].notna().any() else {}
         frame = frame.merge(rows[[*KEY, *names]].rename(columns=names), on=KEY, how="left")
     frame = frame.merge(results.estimates.drop_duplicates(KEY)[[*KEY, "texts"]], how="left")
     return frame.drop(columns=[key for key in KEY if key not in results.varying]).rename(columns={"texts": "n"})
@@ -55,19 +58,33 @@ def pivot_frame(results: Results, pivot: Sequence[str], intervals: bool) -> pd.D
 def wide_layout(results: Results, intervals: bool = True) -> Layout:
     estimates = results.estimates.assign(is_best=closest(results))
     styles = estimates.drop_duplicates("measure").to_dict("records")
+    published = {name: _decimals(own) for name, own in estimates.dropna(subset="published").groupby("measure")}
+    columns = [
+        (style, paper) for style in styles for paper in (False, True) if not paper or style["measure"] in published
+    ]
     found = {(*(row[key] for key in KEY), row["measure"]): row for row in estimates.to_dict("records")}
     counts = estimates.groupby(KEY)["texts"].max()
     rows = [
         [
             *(Entry(cell[key]) for key in results.varying),
-            *(_entry(found.get((*map(cell.get, KEY), style["measure"])), intervals) for style in styles),
+            *(
+                _published(row, published[style["measure"]]) if paper else _entry(row, intervals)
+                for style, paper in columns
+                for row in [found.get((*map(cell.get, KEY), style["measure"]))]
+            ),
             Entry(str(counts.get(tuple(map(cell.get, KEY)), ""))),
         ]
         for cell in results.cells.to_dict("records")
     ]
-    headings = [*map(str.capitalize, results.varying), *map(heading, styles), "n"]
+    headings = [
+        *map(str.capitalize, results.varying),
+        *("paper" if paper else heading(style) for style, paper in columns),
+        "n",
+    ]
     title = "" if "model" in results.varying else results.cells["model"].iloc[0]
-    return Layout(title, headings, len(results.varying), rows, _notes(results, estimates, intervals))
+    return Layout(
+        title, headings, len(results.varying), rows, _notes(results, estimates, intervals) + _departures(results)
+    )
 
 
 def pivot_layouts(results: Results, pivot: Sequence[str], intervals: bool = True) -> list[Layout]:
@@ -92,10 +109,15 @@ def pivot_layouts(results: Results, pivot: Sequence[str], intervals: bool = True
 def closest(results: Results, among: pd.DataFrame | None = None) -> "pd.Series[bool]":
     """Which estimates lie nearest to their target, within each model, variant and measure. Ties all do."""
     rows = results.estimates if among is None else among
-    targets = [results.target(row) for row in rows.to_dict("records")]
-    distance = (rows["value"] - targets).abs().where(rows["strategy"] != HUMAN)
+    distance = distances(results, rows)
     groups = distance.groupby([rows[key] for key in ("model", "variant", "measure")])
     return (distance == groups.transform("min")) & (groups.transform("max") > distance)
+
+
+def distances(results: Results, rows: pd.DataFrame) -> "pd.Series[float]":
+    """How far estimates lie from their target. It is NaN for human text, and where there is no target."""
+    targets = [results.target(row) for row in rows.to_dict("records")]
+    return (rows["value"] - targets).abs().where(rows["strategy"] != HUMAN)
 
 
 def parameter(value: Any) -> str:
@@ -135,10 +157,36 @@ def _entry(row: Any, intervals: bool) -> Entry:
     return Entry(number(row["value"], row), interval, bool(row.get("is_best")))
 
 
+def _decimals(rows: pd.DataFrame) -> int:
+    """How many decimals a paper gave a metric."""
+    values = rows["published"] * (100 if rows["is_percent"].iloc[0] else 1)
+    return max(len(f"{value:f}".rstrip("0").partition(".")[2]) for value in values)
+
+
+def _published(row: Any, decimals: int) -> Entry:
+    known = row is not None and pd.notna(row["published"])
+    return Entry(number(row["published"], row | {"decimals": decimals}) if known else "")
+
+
+def _departures(results: Results) -> list[str]:
+    lines = []
+    for run in (run for run in results.runs if run.manifest.get("published")):
+        paper, whose = run.manifest["published"], f" in {run.name}" * (len(results.runs) > 1)
+        ending = ":" if paper["departures"] else ": none."
+        lines += [f"The paper is {paper['source']}. Departures from its protocol{whose}{ending}"]
+        lines += [f"({number}) {departure}" for number, departure in enumerate(paper["departures"], 1)]
+    return lines
+
+
 def _notes(results: Results, rows: pd.DataFrame, intervals: bool) -> list[str]:
     """The legend, the warnings, and each note of the metrics once, with what it is about."""
     legend = [_INTERVALS] * bool(intervals and rows["ci_low"].notna().any()) + [_BOLD] * bool(rows["is_best"].any())
     lines = [" ".join(legend)] * bool(legend) + results.warnings
-    for (name, note), own in rows[rows["note"] != ""].groupby(["measure", "note"], sort=False):
-        lines.append(f"{name}, {f'{len(own)} rows' if len(own) > 1 else results.label(own.iloc[0])}: {note}")
+    remarks = rows.assign(note=rows["note"].str.split("; ")).explode("note", ignore_index=True).query("note != ''")
+    # Notes that differ only in a leading count are one line.
+    remarks[["count", "note"]] = remarks["note"].str.extract(r"^(\d+(?= )|)(.*)", re.S)
+    for (name, note), own in remarks.groupby(["measure", "note"], sort=False):
+        where = f"{len(own)} rows" if len(own) > 1 else results.label(own.iloc[0])
+        counts = sorted(set(own["count"]), key=lambda count: int(count or 0))
+        lines.append(f"{name!s}, {where}: {' to '.join(dict.fromkeys([counts[0], counts[-1]]))}{note!s}")
     return lines

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from analysis.answers import Task
 from analysis.resampling import subsets
@@ -93,3 +93,8 @@ def once_per_cell(function: Callable[Concatenate[Texts, P], T]) -> Callable[Conc
         return texts.memo[key]
 
     return remembered
+
+
+def reach(lengths: ArrayLike) -> int:
+    """How long texts get: the length that 95% of them keep to. Encoding a text anew can take it past its cap."""
+    return int(np.quantile(np.asarray(lengths), 0.95, method="higher"))

@@ -61,15 +61,19 @@ def coverage(cells: pd.DataFrame) -> "pd.Series[float]":
     """For each metric, how often the interval holds the mean value over all trials."""
     cells = cells.dropna(subset="ci_low")
     expectation = cells.groupby("metric")["value"].transform("mean")
-    return ((cells["ci_low"] <= expectation) & (expectation <= cells["ci_high"])).groupby(cells["metric"]).mean()
+    return (
+        ((cells["ci_low"] <= expectation) & (expectation <= cells["ci_high"]))
+        .groupby(cells["metric"])
+        .mean()
+        .astype(float)
+    )
 
 
 def false_findings(estimates: pd.DataFrame) -> "pd.Series[float]":
     """For each metric, how often its two estimates in one trial differ at the 5% level."""
     found = []
     for _, pair in estimates.groupby(["metric", "variant"]):
-        fields = pair[["value", "n", "prompts", "on_subsets", "left_out"]].to_dict("records")
-        first, second = (Estimate(**{str(key): value for key, value in own.items()}) for own in fields)
+        first, second = map(Estimate.stored, pair.to_dict("records"))
         p = difference(first, second, paired=True, is_share=pair["is_share"].iloc[0]).p
         found.append((pair["metric"].iloc[0], p < 0.05))
     return pd.DataFrame(found).groupby(0)[1].mean()

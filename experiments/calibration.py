@@ -109,7 +109,8 @@ def calibrate(
 
     def measured(folder: str, **changes: Any) -> pd.DataFrame:
         """Under the first separate scorer, if the metric has one."""
-        rows = run(validate(Config, config.model_dump() | changes), Path(out, folder), quiet=quiet).metrics
+        changed = validate(Config, config.model_dump() | changes | {"published": None})
+        rows = run(changed, Path(out, folder), report=folder == "check", quiet=quiet).metrics
         rows = rows[rows["metric"] == metric]
         scorer = next((name for name in config.scorer if name in set(rows["scorer"])), rows["scorer"].iloc[0])
         return rows[rows["scorer"] == scorer].set_index("strategy")

@@ -14,6 +14,7 @@ from analysis.catalogue import find_metric, samples_needed
 from analysis.metric import Metric
 from experiments.config_files import BUNDLED, Anchor, Section, locate, read_config
 from experiments.plugins import Plugins, load_plugins
+from experiments.published import Published
 from experiments.sources import Source, anchor_source
 from experiments.variants import Choices, Variant, expand
 
@@ -116,6 +117,7 @@ class Config(MetricSettings, CallSettings):
     template: Annotated[Choices, BeforeValidator(_texts)] = None
     prefill: Annotated[Choices, BeforeValidator(_texts)] = None
     strategies: Names = Field(min_length=1)
+    published: Published | None = None
 
     @property
     def cells(self) -> decoding.Grid:
@@ -153,6 +155,8 @@ class Config(MetricSettings, CallSettings):
                 raise ValueError(f"{name} needs samples: {samples_needed(name)} or more, not {self.samples}")
         if self.reads("features") and self.data.prompt_tokens is None:
             raise ValueError("mauve needs human continuations, so set data.prompt_tokens")
+        if self.published:
+            self.published.describe(self.model_dump(), self.loaded_plugins, [])  # raises if a key is faulty
         return self
 
     @field_validator("template")

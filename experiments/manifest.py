@@ -60,6 +60,7 @@ def describe(config: Config, arms: Sequence[Arm], now: datetime.datetime, *, wei
         "models": {arm.checkpoint.name: identify(arm.checkpoint, config.dtype, weights) for arm in arms},
         "helpers": {name: identify(helper, config.dtype, weights) for name, helper in arms[0].lineup.helpers.items()},
         "plugins": dict(config.loaded_plugins.fingerprints),
+        "published": _published(config, arms),
         "prompts": [
             {
                 **arm.key,
@@ -120,6 +121,14 @@ def refuse(stored: str, differences: Sequence[str]) -> None:
     if differences:
         lines = "".join(f"  {difference}\n" for difference in differences)
         raise ExperimentError(f"{stored} were made differently:\n{lines}Undo that, or choose another --out")
+
+
+def _published(config: Config, arms: Sequence[Arm]) -> dict[str, Any] | None:
+    """The limit that counts is the number of prompts that the source gave."""
+    settings = config.model_dump()
+    settings["data"]["limit"] = min(len(arm.prompts) for arm in arms)
+    labels = [cell.label for cell in config.cells]
+    return config.published.describe(settings, config.loaded_plugins, labels) if config.published else None
 
 
 def _changed_model(name: str, old: dict[str, Any], new: dict[str, Any]) -> list[str]:

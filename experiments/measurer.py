@@ -13,7 +13,7 @@ from analysis.answers import Task
 from analysis.catalogue import METRICS
 from analysis.estimate import join
 from analysis.measurement import measure_with
-from analysis.texts import CELL, HUMAN, Texts
+from analysis.texts import CELL, HUMAN, Texts, reach
 from experiments import manifest
 from experiments.config import MetricSettings
 from experiments.errors import ExperimentError
@@ -49,7 +49,10 @@ class Measurer:
     def describe(self) -> dict[str, Any]:
         """For the manifest. It fetches the weights, so that a faulty model shows before long work."""
         others = filter(None, [*self._scorers, self._feature_model])
-        return {"scorers": {other.name: manifest.identify(other, self._settings.dtype, True) for other in others}}
+        return {
+            "scorers": {other.name: manifest.identify(other, self._settings.dtype, True) for other in others},
+            "measuring": self._settings.model_dump(include={"metrics", "samples", "answer_pattern", "confidence"}),
+        }
 
     def check_fit(self, writer: Checkpoint, prompt: list[int], new: int, place: str) -> None:
         """Refuse a text that is too long for a scorer, as far as its length under `writer`'s tokenizer tells."""
@@ -113,8 +116,8 @@ def _for_features(rows: pd.DataFrame, writer: Checkpoint, reader: Checkpoint) ->
     """The continuations, all cut to one maximum, or MAUVE would tell the two sides apart by their length."""
     same = reader.tokenizer.same_tokens(writer.tokenizer)
     texts = [ids.tolist() for ids in Texts(rows).tokens] if same else list(map(reader.tokenizer.encode, rows["text"]))
-    longest = pd.Series(map(len, texts)).groupby((rows["strategy"] == HUMAN).to_numpy()).max()
-    cut = min(int(longest.min()), reader.architecture.context_length - len(reader.tokenizer.start_ids))
+    reaches = pd.Series(map(len, texts)).groupby((rows["strategy"] == HUMAN).to_numpy()).agg(reach)
+    cut = min(int(reaches.min()), reader.architecture.context_length - len(reader.tokenizer.start_ids))
     return [ids[:cut] for ids in texts], cut
 
 

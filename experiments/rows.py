@@ -1,6 +1,7 @@
 """Carries out planned work, and turns its results into the rows of `generations/`."""
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from decoding import Generation
 from decoding.engine import Decoder
 from decoding.prompts import Prompts
 from experiments.lineup import Lineup
-from experiments.planner import Block
+from experiments.planner import Block, cost
 from experiments.progress import Advance
 from experiments.prompts import Prompt
 from lm.transformer import Transformer
@@ -36,11 +37,12 @@ class RowMaker:
         ]
 
     def batches(self, block: Block, advance: Advance = lambda *_: None) -> Iterator[list[Row]]:
-        """Prefill a block's prompts, and yield the rows of each of its batches."""
+        """Prefill a block's prompts, and yield the rows of each of its batches. Work counts at its `cost`."""
         by_id = {prompt.prompt_id: prompt for prompt in block.prompts}
         prompts = Prompts({key: prompt.tokens for key, prompt in by_id.items()}, block.shape)
         for copies in block.batches:
-            yield [self.row(by_id[done.prompt_id], done) for done in self.decoder.decode(prompts, copies, advance)]
+            weighted = functools.partial(lambda each, tokens, work: advance(tokens, each * work), cost(copies[:1]))
+            yield [self.row(by_id[done.prompt_id], done) for done in self.decoder.decode(prompts, copies, weighted)]
 
     def row(self, prompt: Prompt, generation: Generation) -> Row:
         shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens

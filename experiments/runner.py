@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
+import analysis
 from analysis import Measurements
 from analysis.texts import CELL, HUMAN
 from decoding.engine import Decoder
@@ -35,8 +36,8 @@ class RunResult:
     """How many continuations this call generated."""
 
 
-def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
-    """Generate whatever the folder `out` lacks of `config`, and measure it. Progress goes to standard error."""
+def run(config: Config, out: str | Path, *, report: bool = True, quiet: bool = False) -> RunResult:
+    """Generate whatever the folder `out` lacks of `config`, measure it, and report. Progress goes to standard error."""
     console, folder = stderr(quiet), RunFolder(Path(out))
     now = manifest.started(folder.manifest())
     arms = prepare_arms(config, now)
@@ -50,6 +51,8 @@ def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
         works = _plan(config, arms, folder, description)
         description = manifest.carry_over(folder.manifest(), description)
         folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
+        for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms):
+            folder.keep_tokenizer(checkpoint)
         for lineup, variants in itertools.groupby(works, key=lambda work: work.arm.lineup):
             load = functools.cache(functools.partial(lineup.decoder, lambda checkpoint: checkpoint.load(config.dtype)))
             for work in variants:
@@ -59,6 +62,8 @@ def run(config: Config, out: str | Path, *, quiet: bool = False) -> RunResult:
         ]
         measurements = Measurements(*(pd.concat(tables, ignore_index=True) for tables in zip(*measured, strict=True)))
         folder.finish(measurements)
+        if report:
+            analysis.report(folder.path)
     return RunResult(folder.path, measurements.cells, sum(work.rows for work in works))
 
 
@@ -106,7 +111,8 @@ def _carry_out(config: Config, work: Work, load: Callable[[], Decoder], folder: 
                 store(rows := maker.humans(prompts))
                 advance(sum(len(row["tokens"]) for row in rows), len(rows))
     if work.blocks:
-        with token_progress(console, "Generating", work.rows * config.max_new_tokens) as advance:
+        rows_worth = sum(len(block.prompts) * cost(batch) for block in work.blocks for batch in block.batches)
+        with token_progress(console, "Generating", rows_worth * config.max_new_tokens) as advance:
             batches = (maker.batches(block, advance) for block in work.blocks)
             for rows in itertools.chain.from_iterable(batches):
                 store(rows)

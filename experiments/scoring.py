@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
+import analysis
 import decoding
 from analysis.run_folder import read_generations
 from analysis.texts import HUMAN
@@ -41,7 +42,9 @@ class ScoreConfig(MetricSettings):
     limit: int | None = Field(None, ge=1)
 
 
-def score(files: File | Iterable[File], model: File, out: File, *, quiet: bool = False, **settings: Any) -> RunResult:
+def score(
+    files: File | Iterable[File], model: File, out: File, *, report: bool = True, quiet: bool = False, **settings: Any
+) -> RunResult:
     """Measure the `text` column of JSONL, CSV or Parquet files. `model` is the tokenizer and the scorer.
 
     `settings` are `reference` (a file of human text), `limit` (prompts for each strategy), and these keys of a
@@ -55,14 +58,14 @@ def score(files: File | Iterable[File], model: File, out: File, *, quiet: bool =
     given = {
         key: plain(value) for key, value in {"files": files, "model": model, **settings}.items() if value is not None
     }
-    return score_config(validate(ScoreConfig, anchored(given, Path.cwd(), _PATHS)), out, quiet=quiet)
+    return score_config(validate(ScoreConfig, anchored(given, Path.cwd(), _PATHS)), out, report=report, quiet=quiet)
 
 
 def load_score_config(path: Path, overrides: Iterable[str]) -> ScoreConfig:
     return read_config(ScoreConfig, path, overrides, _PATHS)
 
 
-def score_config(config: ScoreConfig, out: File, *, quiet: bool = False) -> RunResult:
+def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: bool = False) -> RunResult:
     console, folder = stderr(quiet), RunFolder(Path(out))
     now = manifest.started(folder.manifest("score"))
     imported = read_imported(config.files, config.reference, config.limit)
@@ -92,6 +95,7 @@ def score_config(config: ScoreConfig, out: File, *, quiet: bool = False) -> RunR
         _refuse_losses(folder, rows)
         prompts = [row | {"answer": answers.get(row["prompt_id"])} for row in reversed(rows)]
         folder.begin(description, to_yaml(config), _cells(config, rows), prompts)
+        folder.keep_tokenizer(checkpoint)
         if scored:
             outputs = ModelOutputs(checkpoint, config.dtype, folder.path, console)
             scores = outputs.scores([row["prompt_tokens"] for row in rows], [row["tokens"] for row in rows])
@@ -103,6 +107,8 @@ def score_config(config: ScoreConfig, out: File, *, quiet: bool = False) -> RunR
             folder.put(f"imported-{digest(strategy)}", table.take(positions))
         measurements = measurer.measure(frame, checkpoint, folder, console)
         folder.finish(measurements)
+        if report:
+            analysis.report(folder.path)
     return RunResult(folder.path, measurements.cells, 0)
 
 

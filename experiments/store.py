@@ -1,6 +1,7 @@
 """The run folder. `docs/run-folder.md` describes its files."""
 
 import json
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import xxhash
 
 from analysis import Measurements
 from analysis.plain_text import to_csv
-from analysis.run_folder import FORMAT, parts, read_generations, read_parquet
+from analysis.run_folder import FORMAT, parts, read_generations, read_parquet, remove_figures, tokenizer_file
 from experiments.errors import ExperimentError
-from experiments.folders import read_marker, write_json, write_parquet, write_text
+from experiments.folders import atomic, read_marker, write_json, write_parquet, write_text
 from experiments.planner import RowKey
 from experiments.prompts import Prompt
+from lm import Checkpoint
 
 _IDS, _VALUES = pa.list_(pa.int32()), pa.list_(pa.float32())
 _SWEEP = {"model": pa.string(), "variant": pa.string()}
@@ -48,7 +50,7 @@ _PROMPTS = pa.schema(
         "given_id": pa.string(),
     }
 )
-_DERIVED = ("metrics.csv", "estimates.parquet", "text_metrics.parquet")
+_DERIVED = ("metrics.csv", "estimates.parquet", "text_metrics.parquet", "report.html")
 
 
 def digest(value: Any) -> str:
@@ -102,6 +104,7 @@ class RunFolder:
         write_json(self.path / "manifest.json", {"format": FORMAT, **manifest})
         for derived in _DERIVED:
             (self.path / derived).unlink(missing_ok=True)
+        remove_figures(self.path / "figures")
         write_text(self.path / "config.yaml", config)
         write_text(self.path / "cells.csv", to_csv(cells))
         # Rows stored under a higher limit or another variant keep their prompts, to be checked if they return.
@@ -110,6 +113,12 @@ class RunFolder:
         merged = {(row["model"], row["variant"], row["prompt_id"]): row for row in [*earlier, *prompts]}
         write_parquet(path, pa.Table.from_pylist(list(merged.values()), _PROMPTS))
         self._generations.mkdir(exist_ok=True)
+
+    def keep_tokenizer(self, checkpoint: Checkpoint) -> None:
+        path = tokenizer_file(self.path, checkpoint.name)
+        path.parent.mkdir(exist_ok=True)
+        with atomic(path) as partial:
+            shutil.copyfile(checkpoint.files.require("tokenizer.json"), partial)
 
     def add(self, plan: str, rows: Sequence[dict[str, Any]]) -> None:
         """Store one batch."""

@@ -1,5 +1,6 @@
 """MAUVE (Pillutla et al., 2021): how far model text and human text overlap among a model's features."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -33,9 +34,11 @@ def mauve(texts: Texts) -> Estimate:
     values = np.mean([_scores((human, reference), (texts, rows)) for rows in corpora], axis=0)
     spread = f"{values[:, 0].min():.3f} to {values[:, 0].max():.3f} over {_SEEDS} clustering seeds"
     unlike = f"against {len(human)} human texts" * (len(human) != len(texts.by_sample[0]))
-    return of_corpus(
+    estimate = of_corpus(
         texts, values.mean(axis=0), spread, unlike, texts.note_empty("left out"), texts.note_surplus(), n=n
     )
+    # Other texts would be clustered otherwise, under every seed. So more seeds do not shrink this part of the variance.
+    return dataclasses.replace(estimate, noise=float(values[:, 0].var(ddof=1)))
 
 
 def _filled(texts: Texts, rows: Ids) -> Ids:

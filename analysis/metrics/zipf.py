@@ -1,34 +1,81 @@
-"""How steeply token frequency falls with rank."""
+"""How steeply token frequency falls with rank.
 
+The slope does not scale with the number of texts in any simple way, because the ranks stop at 5,000. So its interval
+cannot be extrapolated from halves and quarters, and comes from leaving out one prompt at a time.
+"""
+
+import dataclasses
 import math
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
 from analysis.estimate import Estimate, of_corpus
 from analysis.metrics.ngrams import in_blocks, repeated_ngrams
-from analysis.texts import Texts
+from analysis.resampling import Values, without_interactions
+from analysis.texts import Ids, Texts
 
 RANKS = 5000
+_LOG_RANKS = np.log(np.arange(1, RANKS + 1))
+_SUMS, _SQUARES = (np.append(0, np.cumsum(_LOG_RANKS**power)) for power in (1, 2))
 
 
 def zipf(texts: Texts) -> Estimate:
     """Minus the least-squares slope of log count on log rank, over the 5,000 commonest tokens."""
     repeated = repeated_ngrams(texts, 1)
     alone = texts.lengths - repeated.sum(axis=0)
-    slopes = [
-        _slope(np.append(counts[counts > 0], np.ones(min(RANKS, int(ones)))))
-        for members in in_blocks(texts.members)
-        for counts, ones in zip((repeated @ members).T, alone @ members, strict=True)
-    ]
-    if math.isnan(slopes[0]):
+
+    def on(members: NDArray[np.float32]) -> Values:
+        return np.array(
+            [
+                _coefficient(np.append(counts[counts > 0], np.ones(min(RANKS, int(ones)))))
+                for block in in_blocks(members)
+                for counts, ones in zip((repeated @ block).T, alone @ block, strict=True)
+            ]
+        )
+
+    if math.isnan((values := on(texts.members))[0]):
         return Estimate.missing(len(texts), "a slope needs two distinct tokens")
-    return of_corpus(texts, 0 - np.array(slopes))
+    left_out = without_interactions(
+        _left_out(texts, repeated, alone), lambda kept: on(kept[texts.prompt].astype(np.float32))
+    )
+    return dataclasses.replace(of_corpus(texts, values), left_out=left_out)
 
 
-def _slope(counts: np.ndarray) -> float:
-    if len(counts) < 2:
-        return math.nan
+def _coefficient(counts: Values) -> float:
     heights = np.log(np.sort(counts)[::-1][:RANKS])
-    ranks = np.log(np.arange(1, len(heights) + 1))
-    ranks -= ranks.mean()
-    return ranks @ (heights - heights[0]) / (ranks @ ranks)
+    return float(_fit(len(heights), heights.sum(), heights @ _LOG_RANKS[: len(heights)]))
+
+
+def _fit(ranks: Ids | int, heights: Values, products: Values) -> Values:
+    """From the number of ranks, the sum of the log counts, and the sum of their products with the log ranks."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = _SUMS[ranks] / ranks
+        slope = (products - mean * heights) / (_SQUARES[ranks] - mean * _SUMS[ranks])
+    return np.where(np.greater(ranks, 1), np.abs(slope), np.nan)
+
+
+def _left_out(texts: Texts, repeated: sparse.csr_array, alone: Values) -> Values:
+    """The coefficient without each prompt.
+
+    The sorted counts are a staircase, whose step c is as wide as there are tokens with a count of c or more. A token
+    that loses k of its count narrows the top k of its steps by one, so nothing needs sorting again.
+    """
+    totals = repeated.sum(axis=1, dtype=np.float64).astype(np.int64)
+    widths = np.cumsum(np.bincount(totals, minlength=2)[::-1])[::-1]
+    widths[1] += int(alone.sum())
+    rises = np.append([0, 0], np.diff(np.log(np.arange(1, len(widths)))))
+    owners = sparse.csr_array((np.ones(len(texts)), (np.arange(len(texts)), texts.prompt)))
+    held = (repeated @ owners).T.tocsr().tocoo()
+    times = held.data.astype(np.int64)
+    steps = np.repeat(totals[held.col] + np.cumsum(times) - times, times) - np.arange(times.sum())
+    keys, lost = np.unique(np.repeat(held.row.astype(np.int64), times) * len(widths) + steps, return_counts=True)
+    prompt, step = np.divmod(keys, len(widths))
+    whole, narrowed = np.minimum(widths, RANKS), np.minimum(widths[step] - lost, RANKS)
+    gone = np.bincount(prompt, lost * (step == 1), texts.prompts) + np.bincount(texts.prompt, alone)
+    return _fit(
+        np.minimum(widths[1] - gone.astype(np.int64), RANKS),
+        rises @ whole + np.bincount(prompt, rises[step] * (narrowed - whole[step]), texts.prompts),
+        rises @ _SUMS[whole] + np.bincount(prompt, rises[step] * (_SUMS[narrowed] - _SUMS[whole[step]]), texts.prompts),
+    )

@@ -66,6 +66,9 @@ class Sampling(Search):
         """One row's final logits, from what its rules gave and the logits of any second model."""
         return shaped
 
+    def draw(self, logits: Logits, shaped: Logits, context: Context) -> Draw:
+        return sample(logits, shaped, context)
+
     def start(self, batch: Batch, state: State) -> State:
         states = tuple(
             map_rows(
@@ -94,8 +97,8 @@ def method_of(strategy: Strategy) -> Any:
 def choose(
     strategy: Strategy, context: Context, states: chain.States, logits: Logits, *others: Logits
 ) -> tuple[Draw, chain.States]:
-    shaped = method_of(strategy).combine(chain.apply(strategy.rules, logits, context, states), *others)
-    draw = sample(logits, shaped, context)
+    method = method_of(strategy)
+    draw = method.draw(logits, method.combine(chain.apply(strategy.rules, logits, context, states), *others), context)
     return draw, chain.update(strategy.rules, states, draw, context)
 
 

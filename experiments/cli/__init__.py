@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from experiments.cli import results, single, studies, training
+from experiments.cli import probes, results, single, studies, training
 
 app = typer.Typer(
     help="Evaluate decoding strategies for language models, from a config to a table.",
@@ -17,11 +17,12 @@ app = typer.Typer(
 )
 for command in (
     *(studies.run, studies.score, studies.calibrate),
-    *(results.table, results.compare),
+    *(results.table, results.compare, results.report),
     *(single.generate, single.inspect, single.list_),
     *(training.train, training.export),
 ):
     app.command(command.__name__.removesuffix("_"))(command)
+app.add_typer(probes.app, name="probe")
 
 
 def main() -> None:

@@ -79,6 +79,19 @@ def compare(
             show(*map(comparison_layouts(results, comparison).__getitem__, names), form=form)
 
 
+def report(
+    folders: Folders,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The page.  [default: the first DIR/report.html]")
+    ] = None,
+) -> None:
+    """Write one page of tables, figures and samples, and the figures as PDF and PNG."""
+    with explained(resumable=False):
+        import analysis
+
+        print(analysis.report(folders, out))
+
+
 def _print_csv(text: str, warnings: list[str]) -> None:
     from analysis.plain_text import one_line
 

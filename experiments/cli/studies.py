@@ -11,6 +11,7 @@ from experiments.cli.common import DType, Metrics, ModelName, Overrides, PluginF
 from experiments.errors import ExperimentError
 
 ConfigName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")]
+Report = Annotated[bool, typer.Option(help="Write report.html and the figures.")]
 
 
 def run(
@@ -22,6 +23,7 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show cells, tokens and memory; generate nothing.")
     ] = False,
+    report: Report = True,
 ) -> None:
     """Run an experiment, or resume or extend one, and print its table."""
     with explained():
@@ -34,11 +36,13 @@ def run(
         if "files" in read_yaml(path):
             if dry_run:
                 raise ExperimentError(f"{path} scores given text, so there is no generation to plan")
-            _conclude(scoring.score_config(scoring.load_score_config(path, overrides or ()), folder).folder)
+            _conclude(
+                scoring.score_config(scoring.load_score_config(path, overrides or ()), folder, report=report).folder
+            )
         elif dry_run:
             print(runner.dry_run(load_config(path, overrides or ()), folder))
         else:
-            _conclude(runner.run(load_config(path, overrides or ()), folder).folder)
+            _conclude(runner.run(load_config(path, overrides or ()), folder, report=report).folder)
 
 
 def score(
@@ -62,6 +66,7 @@ def score(
     confidence: Annotated[float, typer.Option(metavar="P", help="The threshold of confident_wrong.")] = 0.9,
     dtype: DType = "auto",
     plugins: PluginFiles = None,
+    report: Report = True,
 ) -> None:
     """Measure text made by another engine, with the model as its tokenizer and scorer."""
     with explained():
@@ -80,6 +85,7 @@ def score(
             confidence=confidence,
             dtype=dtype,
             plugins=plugins,
+            report=report,
         )
         _conclude(result.folder)
 
@@ -124,7 +130,8 @@ def _conclude(folder: Path) -> None:
     from analysis.tables import wide_layout
 
     show(wide_layout(Results.load(folder)))
-    print(f"Results are in {folder}", file=sys.stderr)
+    page = folder / "report.html"
+    print(f"Results are in {folder}" + f". Open {page}" * page.exists(), file=sys.stderr)
 
 
 def _default_folder(config: Path) -> Path:

@@ -2,6 +2,7 @@ import collections
 import math
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from analysis import AnalysisError, measure
 from analysis.catalogue import METRICS
+from analysis.metrics import zipf
 from analysis.resampling import subsets
 
 
@@ -98,6 +100,20 @@ def test_a_subsets_value_is_the_value_of_those_texts_alone(tokens, order):
         own = [ids for ids, member in zip(tokens, subsets(len(tokens))[:, 1 + subset], strict=True) if member]
         expected = measure(frame(own), whole.metric).cells.value
         np.testing.assert_allclose([values[subset] for values in whole.on_subsets], expected, atol=1e-9)
+
+
+@given(st.lists(SHORT, min_size=3, max_size=8), st.sampled_from([3, 5000]))
+@settings(max_examples=30)
+def test_zipf_without_a_prompt_equals_a_new_fit(tokens, ranks):
+    def fit(texts):
+        counts = sorted(collections.Counter(token for ids in texts for token in ids).values())[::-1][:ranks]
+        return -np.polyfit(np.log(np.arange(len(counts)) + 1), np.log(counts), 1)[0] if len(counts) > 1 else math.nan
+
+    tokens, prompts = [[7, 8], *tokens], np.arange(len(tokens) + 1) // 2
+    with mock.patch.multiple(zipf, RANKS=ranks, without_interactions=lambda left_out, _: left_out):
+        (left_out,) = measure(frame(tokens, prompt_id=prompts), ["zipf"]).estimates.left_out
+    expected = [fit(tokens[: 2 * prompt] + tokens[2 * prompt + 2 :]) for prompt in np.unique(prompts)]
+    np.testing.assert_allclose(left_out, expected, atol=1e-9)
 
 
 def grams(items, order):

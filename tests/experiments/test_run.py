@@ -20,7 +20,7 @@ KEY = ["model", "variant", "strategy", "prompt_id", "sample"]
 
 
 def go(*overrides, out="out"):
-    return run(load_config("study.yaml", overrides), out, quiet=True)
+    return run(load_config("study.yaml", overrides), out, report=False, quiet=True)
 
 
 def rows(folder="out"):

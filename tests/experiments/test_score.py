@@ -16,7 +16,7 @@ def scored(tmp_path, tiny_gpt2, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def call(*files, metrics="length", **settings):
-        return score(files, tiny_gpt2, "out", metrics=metrics, quiet=True, **settings)
+        return score(files, tiny_gpt2, "out", metrics=metrics, report=False, quiet=True, **settings)
 
     return call
 

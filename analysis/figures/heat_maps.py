@@ -1,0 +1,91 @@
+"""Each metric over a grid of two parameters, such as temperature and top-p."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colors, ticker
+from matplotlib.axes import Axes
+
+from analysis.figures import style
+from analysis.figures.style import Plate
+from analysis.figures.values import shown
+from analysis.layout import heading
+from analysis.results import Results
+from analysis.tables import parameter
+
+_MOST_MAPS = 8
+_MOST_ANNOTATED = 12  # values along a side
+
+
+def heat_maps(results: Results) -> Iterator[Plate]:
+    grids = list(itertools.islice(_grids(results), _MOST_MAPS + 1))
+    for number, (name, sides, rows) in enumerate(grids[:_MOST_MAPS], 1):
+        measures = [own for _, own in rows.groupby("measure", sort=False)]
+        down, across = (rows[side].nunique() for side in sides)
+        figure, panels = style.panels(
+            len(measures), 3 if across <= 4 and len(measures) != 4 else 2, 1.3 + 0.15 * min(down, 12)
+        )
+        centred = [_draw(axes, results, own, sides) for axes, own in zip(panels, measures, strict=True)]
+        caption = f"{name}." + " White is the human value, red is above it and blue below." * any(centred)
+        more = " Further grids are in the table only." * (number == _MOST_MAPS < len(grids))
+        yield Plate(f"heat-map-{number}", figure, caption + more)
+
+
+def _grids(results: Results) -> Iterator[tuple[str, list[str], pd.DataFrame]]:
+    """Each family's two parameters with the most values, at every setting of its others."""
+    arm = results.varying[:-1]
+    for _, family in shown(results).groupby([*arm, ".family"], sort=False):
+        varied = [f".{name}" for name in results.parameters if family[f".{name}"].nunique() > 1]
+        sides = sorted(varied, key=lambda name: (name not in (".temperature", ".top_p"), -family[name].nunique()))[:2]
+        sides.sort(key=lambda name: name != ".temperature")
+        rest = [name for name in varied if name not in sides]
+        for _, grid in family.groupby([".family", *rest], sort=False) if len(sides) == 2 else ():
+            first = grid.iloc[0]
+            fixed = [*first[arm], first[".family"], *(f"{name[1:]}={parameter(first[name])}" for name in rest)]
+            if all(grid[side].nunique() > 1 for side in sides):
+                yield ", ".join(fixed), sides, grid
+
+
+def _draw(axes: Axes, results: Results, rows: pd.DataFrame, sides: list[str]) -> bool:
+    """Return whether the colours are centred on a human value."""
+    first, grid = rows.iloc[0], rows.pivot_table("value", index=sides[0], columns=sides[1])
+    human = results.human_for(first)
+    centre = math.nan if human is None else human["value"] * (100 if first["is_percent"] else 1)
+    scale: Any = np.log if first["metric"] == "perplexity" else np.asarray
+    heights, text = scale(grid.to_numpy()), heading(first)
+    if centred := not math.isnan(centre):
+        norm = colors.CenteredNorm(float(scale(centre)), np.nanmax(np.abs(heights - scale(centre))) or 1)
+        text += f" (human {_short(centre)})"
+    mesh = axes.pcolormesh(heights, cmap="RdBu_r" if centred else "cividis", norm=norm if centred else None)
+    axes.set(title=style.title(text, 32), ylabel=sides[0][1:], xlabel=sides[1][1:])
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, labelsize=7)
+    for axis, values in ((axes.yaxis, grid.index), (axes.xaxis, grid.columns)):
+        step = math.ceil(len(values) / _MOST_ANNOTATED)
+        axis.set_ticks(np.arange(len(values))[::step] + 0.5, [style.label(parameter(v), 12) for v in values[::step]])
+    if sum(len(parameter(value)) + 1 for value in grid.columns) > 30:
+        axes.tick_params(axis="x", labelrotation=90)
+    if max(grid.shape) > _MOST_ANNOTATED:
+        bar = axes.figure.colorbar(mesh, ax=axes)
+        bar.formatter = ticker.FuncFormatter(lambda y, _: _short(math.exp(y) if scale is np.log else y))
+        return centred
+    for (row, column), value in np.ndenumerate(grid.to_numpy()):
+        if not math.isnan(value):
+            dark = np.dot(mesh.to_rgba(heights[row, column])[:3], [0.3, 0.59, 0.11]) < 0.5
+            look: dict[str, Any] = {"color": "white" if dark else "black", "size": 7 if grid.shape[1] < 8 else 5}
+            axes.text(column + 0.5, row + 0.5, _short(value), ha="center", va="center", in_layout=False, **look)
+    return centred
+
+
+def _short(value: float) -> str:
+    """In about four characters."""
+    size = abs(value)
+    return (
+        f"{value / 1000:.0f}k"
+        if size >= 9999.5
+        else f"{value:.{3 if size < 1 else 2 if size < 10 else int(size < 100)}f}"
+    )
