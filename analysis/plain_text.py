@@ -1,5 +1,6 @@
 """Keeps users' and models' text from acting as anything else in a terminal, a document or a spreadsheet."""
 
+import io
 import re
 from pathlib import Path
 from typing import Any
@@ -59,4 +60,6 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 def read_csv(path: Path) -> pd.DataFrame:
     """What `to_csv` wrote, with every cell as text."""
-    return pd.read_csv(path, dtype=str, keep_default_na=False).map(lambda cell: cell.removeprefix("'"))
+    return pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False).map(
+        lambda cell: cell.removeprefix("'")
+    )

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
 from analysis.plain_text import printable
-from analysis.run_folder import read_cells, read_manifest, read_parquet
+from analysis.run_folder import Place, as_path, read_cells, read_manifest, read_parquet
 from analysis.texts import CELL, HUMAN
 
 KEY = ["run", *CELL]
@@ -20,7 +19,7 @@ KEY = ["run", *CELL]
 # Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
 _LENGTH_TOLERANCE = 1.1
 
-Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Folders = Place | Iterable[Place]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +31,12 @@ class Run:
     @classmethod
     def open_all(cls, folders: Folders) -> list["Run"]:
         """A run is named by its folder, with as many parents as tell it from the others."""
-        given = [folders] if isinstance(folders, str | os.PathLike) else folders
-        if not (paths := list(dict.fromkeys(Path(folder).resolve() for folder in given))):
+        given = folders if isinstance(folders, Iterable) and not isinstance(folders, str) else [folders]
+        if not (paths := list(dict.fromkeys(as_path(folder).resolve() for folder in given))):
             raise AnalysisError("give one or more run folders")
-        root = os.path.commonpath([path.parent for path in paths])
-        plain = len({path.name for path in paths}) == len(paths)
-        names = [path.name if plain else path.relative_to(root).as_posix() for path in paths]
+        depth = 1
+        while len(set(names := ["/".join(path.as_posix().split("/")[-depth:]) for path in paths])) < len(paths):
+            depth += 1
         return [cls(name, path, read_manifest(path / "manifest.json")) for name, path in zip(names, paths, strict=True)]
 
     @property

@@ -1,7 +1,9 @@
 """Reads the files of a run folder. Nothing in one is ever run as code."""
 
 import json
+import os
 import re
+import typing
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,32 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
+from upath import UPath
 
 from analysis.errors import AnalysisError
 from analysis.plain_text import read_csv
 
 FORMAT = 1
 _FIGURE = re.compile(r"(values|heat-map-\d+|curves-.+|frontier|best-of-n|rank-frequency|token-probability)\.(pdf|png)")
+
+Place = str | os.PathLike[str]
+
+
+def as_path(place: Place) -> Path:
+    """A local path, or for an fsspec URL one that acts alike. Other workers add files, so no listing is cached."""
+    if not isinstance(place, str) and isinstance(place, Path | UPath):
+        return place
+    if "://" not in (text := os.fspath(place)):
+        return Path(text)
+    try:
+        path = UPath(text, use_listings_cache=False)
+        return Path(path.path) if path.fs and path.protocol in ("file", "local") else typing.cast(Path, path)
+    except (ValueError, ImportError) as error:
+        raise AnalysisError(f"cannot open {text}: {error}") from None
+
+
+def is_local(path: Path) -> bool:
+    return isinstance(path, Path)
 
 
 def read_manifest(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
@@ -44,7 +66,9 @@ def read_parquet(path: Path, columns: Sequence[str] | None = None, **among: Sequ
     """Each keyword names a column, and the values that a row must have there."""
     filters = [(column, "in", list(values)) for column, values in among.items()] or None
     try:
-        return pq.read_table(path, columns=columns, filters=filters, partitioning=None, page_checksum_verification=True)
+        source, filesystem = (path.path, path.fs) if isinstance(path, UPath) else (path, None)
+        options = {"filesystem": filesystem, "partitioning": None, "page_checksum_verification": True}
+        return pq.read_table(source, columns=columns, filters=filters, **options)
     except (OSError, pa.ArrowInvalid) as error:
         fix = "Restore it" if path.name == "prompts.parquet" else "Delete it and run again, which makes it anew"
         raise AnalysisError(f"{path} is missing or damaged ({error}). {fix}") from None
@@ -73,4 +97,4 @@ def remove_figures(folder: Path) -> None:
     """Remove a report's figures, and nothing else that a user has put there."""
     for path in folder.glob("*"):
         if _FIGURE.fullmatch(path.name):
-            path.unlink()
+            path.unlink(missing_ok=True)

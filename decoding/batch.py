@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from decoding.rule import Context, Draw
+from decoding.spread import Spread
 from decoding.strategy import Strategy
 
 FAULTS = {
@@ -50,10 +51,18 @@ class Batch(NamedTuple):
     key: PRNGKeyArray
     eos_ids: Int[Array, "eos"]
     max_new_tokens: Int[Array, ""]
+    spread: Spread
+    live: Int[Array, "tiles width"] | None = None
+    """Once compacted, the rows that the models still see, counted through all prompts. Past the end is no row."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.lengths.size, sum(group.samples.size for group in self.groups)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether a loop over rows beats one operation on them all, as it does on a single CPU device."""
+        return jax.default_backend() == "cpu" and self.spread.sharding is None
 
     def ends(self, token: Array, count: Array) -> Array:
         """Whether a row is over once `token` has made it `count` tokens long."""
@@ -114,8 +123,17 @@ def feed(
     """Give every model the step's tokens, unless all rows have ended. Return each one's next logits."""
 
     def forward(caches: tuple[Any, ...]) -> tuple[Any, ...]:
+        seen = tokens if batch.live is None else jnp.take(tokens, batch.live, mode="clip")
         pairs = zip(batch.models, caches, strict=True)
-        return tuple(zip(*(m.model.step(m.prefix, arrange(c), tokens, state.step) for m, c in pairs), strict=True))
+        logits, caches = zip(*(m.model.step(m.prefix, arrange(c), seen, state.step) for m, c in pairs), strict=True)
+        return tuple(map(in_place, logits)), caches
+
+    def in_place(logits: Array) -> Array:
+        """Each row's logits. One that has been taken out gets any."""
+        if batch.live is None:
+            return logits
+        seat = jnp.zeros(tokens.size, jnp.int32).at[batch.live.ravel()].set(jnp.arange(batch.live.size), mode="drop")
+        return lax.collapse(logits, 0, 2)[seat.reshape(tokens.shape)]
 
     def rest(caches: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(jnp.zeros((*tokens.shape, m.logits.shape[1]), jnp.float32) for m in batch.models), caches
@@ -133,7 +151,7 @@ def map_rows(
     holds its first `step` generated tokens.
 
     A CPU takes the rows in turn: one row's logits stay in its cache through all the passes that the rules
-    make, and each bisection ends as soon as it can. Accelerators take them all at once.
+    make, and each bisection ends as soon as it can. Accelerators and meshes take them all at once.
     """
     shape = generated.shape[:-1]
 
@@ -149,7 +167,7 @@ def map_rows(
 
     rows = (tuple(jnp.indices(shape)), generated, jnp.broadcast_to(step, shape), values)
     flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), rows)
-    mapped = lax.map(on_row, flat) if jax.default_backend() == "cpu" else jax.vmap(on_row)(flat)
+    mapped = lax.map(on_row, flat) if batch.is_serial else jax.vmap(on_row)(flat)
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), mapped)
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from decoding import cache, chain, scan
+from decoding import cache, chain, compaction, scan
 from decoding.batch import Batch, Group, map_rows
 from decoding.errors import DecodingError
 from decoding.generation import Copy, Generation
@@ -18,6 +18,7 @@ from decoding.prompts import Prompts
 from decoding.protocol import LanguageModel, LookaheadModel
 from decoding.rule import Context, Logits
 from decoding.search.method import method_of
+from decoding.spread import Spread
 from decoding.strategy import Strategy
 from decoding.view import Stop, View
 from decoding.vocabulary import Tokenizer, Vocabulary
@@ -42,6 +43,7 @@ class Decoder:
     seed: int
     eos_ids: Sequence[int]
     stop: Stop | None = None
+    spread: Spread = dataclasses.field(default_factory=Spread)
 
     def decode(
         self,
@@ -71,13 +73,19 @@ class Decoder:
         view = View(prompts, copies, self.max_new_tokens, self.eos_ids, self.stop)
         while True:
             if view.update(state):
-                state = state._replace(active=jnp.asarray(view.active))
+                state = state._replace(
+                    active=jax.device_put(view.active, state.active.sharding if state.active.committed else None)
+                )
             yield view
             if not view.active.any():
                 return
             needed = max(view.step, view.count.max()) + steps * method.reach
-            if needed > sizes[0] and len(sizes) > 1:
-                sizes = [size for size in sizes if size >= needed] or sizes[-1:]
+            slots = sizes[0]
+            if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - view.step):
+                # Fewer rows are worth fewer stages.
+                (batch, state), sizes = smaller, sizes[-1:]
+            sizes = [size for size in sizes if size >= needed] or sizes[-1:]
+            if sizes[0] != slots:
                 state = state._replace(caches=cache.grow(batch, state.caches, sizes[0]))
             state = scan.advance(batch, state, steps)
 
@@ -102,8 +110,9 @@ class Decoder:
         models = [self.model] if method.helper is None else [self.model, self.helpers[method.helper]]
         if method.looks_ahead and not all(isinstance(model, LookaheadModel) for model in models):
             raise DecodingError(f"{method.name} needs models that offer the protocol decoding.LookaheadModel")
+        spread = self.spread.over(len(prompts.ids))
         return Batch(
-            tuple(prompts.read_by(model, self.max_new_tokens) for model in models),
+            tuple(prompts.read_by(model, self.max_new_tokens, spread) for model in models),
             prompts=jnp.asarray(prompts.tokens),
             lengths=jnp.asarray(prompts.lengths),
             prompt_ids=jnp.asarray(prompts.ids),
@@ -111,6 +120,7 @@ class Decoder:
             key=jax.random.key(np.uint32(self.seed), impl="threefry2x32"),
             eos_ids=jnp.asarray(np.array(self.eos_ids, np.int32)),
             max_new_tokens=jnp.int32(self.max_new_tokens),
+            spread=spread,
         )
 
 

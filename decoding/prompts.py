@@ -9,6 +9,9 @@ import numpy as np
 from decoding.batch import Primed
 from decoding.errors import DecodingError
 from decoding.protocol import LanguageModel
+from decoding.spread import Spread
+
+_UNDIVIDED = Spread()
 
 
 class Prompts:
@@ -26,7 +29,11 @@ class Prompts:
             self.ids[row], self.lengths[row], self.tokens[row, : len(prompt)] = prompt_id, len(prompt), prompt
         self._primed: dict[int, Primed] = {}
 
-    def read_by(self, model: LanguageModel, max_new_tokens: int) -> Primed:
+    def forget(self) -> None:
+        """Free what the models have made of the prompts."""
+        self._primed.clear()
+
+    def read_by(self, model: LanguageModel, max_new_tokens: int, spread: Spread = _UNDIVIDED) -> Primed:
         """Prefill, the first time that `model` is given."""
         if (longest := int(self.lengths.max())) + max_new_tokens > model.context_length:
             raise DecodingError(
@@ -34,7 +41,7 @@ class Prompts:
                 f"the model's context of {model.context_length}"
             )
         if id(model) not in self._primed:
-            logits, prefix = _prefill(model, np.maximum(self.tokens, 0), self.lengths)
+            logits, prefix = _prefill(model, np.maximum(self.tokens, 0), self.lengths, spread)
             if self.tokens.max() >= logits.shape[1]:
                 raise DecodingError(f"a prompt holds a token id outside the model's 0 to {logits.shape[1] - 1}")
             self._primed[id(model)] = Primed(model, logits, prefix)
@@ -42,5 +49,5 @@ class Prompts:
 
 
 @jax.jit
-def _prefill(model: LanguageModel, tokens: jax.Array, lengths: jax.Array) -> tuple[jax.Array, Any]:
-    return model.prefill(tokens, lengths)
+def _prefill(model: LanguageModel, tokens: jax.Array, lengths: jax.Array, spread: Spread) -> tuple[jax.Array, Any]:
+    return spread(model.prefill(*spread((tokens, lengths))))

@@ -10,7 +10,8 @@ class LanguageModel(Protocol):
 
     A batch is a rectangle: each of `prompts` prompts is continued by `copies` rows. What the model knows of
     a prompt (its *prefix*) is computed once, and read by all of that prompt's rows. What it knows of a
-    row's own tokens lives in the *cache*. Both are pytrees that the loop only passes along.
+    row's own tokens lives in the *cache*. Both are pytrees that the loop only passes along, and divides or
+    compacts by the first axis of each leaf. In the prefix, that is the prompts.
     """
 
     @property

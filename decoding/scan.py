@@ -14,6 +14,7 @@ from decoding.search.method import method_of
 
 def new_caches(batch: Batch, slots: int) -> tuple[Any, ...]:
     rows = batch.shape[1] * method_of(batch.groups[0].strategy).lanes
+    rows = rows if batch.live is None else batch.live.shape[1]
     return tuple(primed.model.new_cache(primed.prefix, rows, slots) for primed in batch.models)
 
 
@@ -23,7 +24,7 @@ def start(batch: Batch, room: int, slots: int) -> State:
     zeros = jnp.zeros(batch.shape, jnp.int32)
     active = jnp.broadcast_to(batch.prompt_ids[:, None] >= 0, batch.shape)
     state = State(jnp.int32(0), Draw.blank((*batch.shape, room)), zeros, active, zeros, new_caches(batch, slots), None)
-    return method_of(batch.groups[0].strategy).start(batch, state)
+    return batch.spread(method_of(batch.groups[0].strategy).start(batch, state))
 
 
 @functools.partial(jax.jit, static_argnames="steps", donate_argnames="state")
@@ -32,6 +33,6 @@ def advance(batch: Batch, state: State, steps: int) -> State:
     method = method_of(batch.groups[0].strategy)
 
     def body(state: State, _: None) -> tuple[State, None]:
-        return method.step(batch, state)._replace(step=state.step + 1), None
+        return batch.spread(method.step(batch, state)._replace(step=state.step + 1)), None
 
     return lax.scan(body, state, length=steps)[0]

@@ -7,7 +7,6 @@ monotone curve through all the values so far, and tries two more on either side 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ import decoding
 from analysis.catalogue import find_metric
 from analysis.layout import Entry, Layout, bounds, heading, number
 from analysis.plain_text import to_csv
+from analysis.run_folder import Place, as_path
 from analysis.texts import HUMAN
 from experiments.config import Config
 from experiments.config_files import validate
@@ -82,7 +82,7 @@ class _Search:
 
 def calibrate(
     config: Config,
-    out: str | Path,
+    out: Place,
     *,
     metric: str = "perplexity",
     target: float | None = None,
@@ -110,7 +110,7 @@ def calibrate(
     def measured(folder: str, **changes: Any) -> pd.DataFrame:
         """Under the first separate scorer, if the metric has one."""
         changed = validate(Config, config.model_dump() | changes | {"published": None})
-        rows = run(changed, Path(out, folder), report=folder == "check", quiet=quiet).metrics
+        rows = run(changed, as_path(out) / folder, report=folder == "check", quiet=quiet).metrics
         rows = rows[rows["metric"] == metric]
         scorer = next((name for name in config.scorer if name in set(rows["scorer"])), rows["scorer"].iloc[0])
         return rows[rows["scorer"] == scorer].set_index("strategy")
@@ -134,7 +134,7 @@ def calibrate(
         _outcome(search, own, rows, goal, seen) | {"metric": metric}
         for search, own, seen in zip(searches, found, reached, strict=True)
     )
-    write_text(Path(out, "calibration.csv"), to_csv(table))
+    write_text(as_path(out) / "calibration.csv", to_csv(table))
     return table
 
 

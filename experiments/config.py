@@ -39,6 +39,7 @@ def _texts(value: Any) -> Any:
 
 
 DType = Literal["auto", "float32", "bfloat16"]
+CountOrAuto = Annotated[int | Literal["auto"], _count_or("auto", 1)]
 Names = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value]),
@@ -61,7 +62,7 @@ class CallSettings(Section):
     max_new_tokens: int = Field(200, ge=1)
     samples: int = Field(1, ge=1, le=1_000_000)
     seed: int = Field(0, ge=0, lt=2**32)
-    batch_size: Annotated[int | Literal["auto"], _count_or("auto", 1)] = "auto"
+    batch_size: CountOrAuto = "auto"
     stop: Names = Field(default_factory=list)
     chat: bool = False
     system: str | None = None
@@ -78,6 +79,7 @@ class MetricSettings(Section):
     """The keys that say how text is measured, wherever it was made."""
 
     dtype: DType = "auto"
+    weight_shards: CountOrAuto = "auto"
     plugins: Names = Field(default_factory=list)
     metrics: Names = Field(DEFAULT_METRICS, min_length=1)
     scorer: Names = Field(default_factory=list)

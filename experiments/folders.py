@@ -1,36 +1,43 @@
-"""Output folders that survive a kill at any moment."""
+"""Output folders that survive a kill at any moment, on a disk or behind an fsspec URL."""
 
 import contextlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.run_folder import read_manifest
+from analysis.run_folder import is_local, read_manifest
 from experiments.errors import ExperimentError
 
 
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which then replaces `path` whole. Parquet readers skip names with a leading dot."""
-    partial = path.with_name(f".{path.name}.partial")
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """Give a file to write to, which then replaces `path` whole. Parquet readers skip names with a leading dot."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # several workers may write one path at once
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with partial.open("wb") as file:
+            yield file
+            if is_local(path):
+                file.flush()
+                os.fsync(file.fileno())
+        (partial.replace if is_local(path) else partial.rename)(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as file:
+        file.write(content)
+
+
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -38,29 +45,36 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_parquet(path: Path, table: pa.Table) -> None:
-    with atomic(path) as partial:
-        pq.write_table(table, partial, compression="zstd", write_page_checksum=True)
+    with atomic(path) as file:
+        pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
 
 def read_marker(path: Path, newest_format: int) -> dict[str, Any] | None:
     """Read the JSON file that marks its folder as ours. None means that the folder is new."""
     folder = path.parent
-    if folder.exists() and not folder.is_dir():
+    if folder.is_file():
         raise ExperimentError(f"{folder} is a file. Give --out a folder")
-    if not path.exists():
-        if other := next((entry for entry in folder.glob("*") if not entry.name.startswith(".")), None):
-            raise ExperimentError(f"{folder} holds {other.name} but no {path.name}. Give --out a new or empty folder")
-        return None
-    return read_manifest(path, newest_format)
+    # Listed before the marker is looked for, since another worker writes the marker before all else.
+    other = next((entry for entry in folder.glob("*") if not entry.name.startswith(".")), None)
+    if path.exists():
+        return read_manifest(path, newest_format)
+    if other:
+        raise ExperimentError(f"{folder} holds {other.name} but no {path.name}. Give --out a new or empty folder")
+    return None
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Create `folder` and be its only writer. The system frees the lock when the process ends, however it ends."""
+def exclusive(folder: Path, role: str = "") -> Iterator[None]:
+    """Create `folder` and be its only writer in this `role`. The system frees the lock however the process ends.
+
+    Storage behind a URL has no locks.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise ExperimentError(f"another process is writing to {folder}. Wait for it, or choose another --out") from None
-    with held:
+    with contextlib.ExitStack() as held:
+        try:
+            if is_local(folder):
+                held.enter_context(filelock.FileLock(folder / f".lock{role}").acquire(blocking=False))
+        except filelock.Timeout:
+            advice = "Wait for it, or choose another --out"
+            raise ExperimentError(f"another process is writing to {folder}. {advice}") from None
         yield

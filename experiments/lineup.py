@@ -7,17 +7,23 @@ import jax
 from decoding import Grid, Vocabulary, chain
 from decoding.engine import Decoder
 from decoding.search.method import method_of
+from decoding.spread import Spread
+from experiments.compilation_cache import keep_compilations
 from experiments.config import CallSettings
 from experiments.errors import ExperimentError
 from experiments.stops import Stops
 from lm import Checkpoint
+from lm.placement import Placement
 from lm.transformer import Transformer
 
 
 class Lineup:
     """Making one loads no weights."""
 
-    def __init__(self, checkpoint: Checkpoint, cells: Grid, settings: CallSettings) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, cells: Grid, settings: CallSettings, dtype: str, weight_shards: int | str
+    ) -> None:
+        keep_compilations()
         self.checkpoint, self._settings = checkpoint, settings
         self.stops = Stops(settings.stop, checkpoint.tokenizer)
         self.vocabulary = Vocabulary(checkpoint.architecture.vocab_size, checkpoint.tokenizer)
@@ -26,6 +32,9 @@ class Lineup:
         for name, helper in self.helpers.items():
             if not helper.tokenizer.same_tokens(checkpoint.tokenizer):
                 raise ExperimentError(f"{name} cannot assist {checkpoint.name}: their tokenizers differ")
+        self._dtype = dtype
+        weights = sum(own.weight_bytes(dtype) for own in (checkpoint, *self.helpers.values()))
+        self.placement = Placement.fitting(weights, weight_shards)
         for rules in {jax.tree.structure(cell.rules): cell.rules for cell in cells}.values():
             chain.rehearse(rules, self.vocabulary, checkpoint.eos_ids)
 
@@ -46,7 +55,12 @@ class Lineup:
                 f"but its model has only {self.vocabulary.size} tokens"
             )
 
-    def decoder(self, load: Callable[[Checkpoint], Transformer]) -> Decoder:
+    def load(self, checkpoint: Checkpoint) -> Transformer:
+        return checkpoint.load(self._dtype, self.placement)
+
+    def decoder(self, load: Callable[[Checkpoint], Transformer] | None = None) -> Decoder:
+        """`load` stands in for the method of that name, where models are kept between calls."""
+        load = load or self.load
         return Decoder(
             model=load(self.checkpoint),
             vocabulary=self.vocabulary,
@@ -55,4 +69,5 @@ class Lineup:
             seed=self._settings.seed,
             eos_ids=self.checkpoint.eos_ids,
             stop=self.stops or None,
+            spread=Spread(self.placement.rows),
         )

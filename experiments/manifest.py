@@ -35,7 +35,7 @@ _SETTINGS = {"seed", "max_new_tokens", "stop", "chat", "system", "chat_options"}
 
 def environments(previous: dict[str, Any] | None) -> list[dict[str, Any]]:
     """Every device and set of package versions that has worked on a folder, this one included."""
-    device, earlier = jax.devices()[0], previous["environments"] if previous else []
+    device, earlier = jax.local_devices()[0], previous["environments"] if previous else []
     current = {
         "device": {"platform": device.platform, "kind": device.device_kind, "machine": platform.machine()},
         "packages": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
@@ -82,8 +82,10 @@ def identify(checkpoint: Checkpoint, dtype: str, weights: bool) -> dict[str, Any
     }
 
 
-def refuse_stale(folder: RunFolder, old: dict[str, Any], new: dict[str, Any], arms: Sequence[Arm]) -> None:
-    """Raise if rows made under the manifest `old` are not what `new` would make."""
+def refuse_stale(folder: RunFolder, new: dict[str, Any], arms: Sequence[Arm]) -> None:
+    """Raise if the folder's rows are not what the manifest `new` would make."""
+    if not (folder.parts() and (old := folder.manifest())):
+        return
     differences = changed(old["settings"], new["settings"])
     for name, model in old["models"].items():
         if name in new["models"]:

@@ -63,13 +63,13 @@ class Measurer:
         """`rows` are of one model and variant, with the columns `prompt` and `answer` added."""
         settings, cut = self._settings, None
         for scorer in (scorer for scorer in self._scorers if scorer.name != writer.name):
-            outputs = ModelOutputs(scorer, settings.dtype, folder.path, console)
+            outputs = ModelOutputs(scorer, settings, folder.path, console)
             scores = outputs.scores(*_for_scorer(rows, writer, scorer))
             rows[f"logprobs:{scorer.name}"] = pd.Series([own.logprobs for own in scores], rows.index, object)
         if settings.reads("features"):
             reader = self._feature_model or writer
             texts, cut = _for_features(rows, writer, reader)
-            features = ModelOutputs(reader, settings.dtype, folder.path, console).features(texts)
+            features = ModelOutputs(reader, settings, folder.path, console).features(texts)
             rows[f"features:{reader.name}"] = pd.Series(features, rows.index, object)
         if settings.reads("answer_prob"):
             rows["answer_prob"] = [

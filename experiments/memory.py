@@ -13,6 +13,7 @@ from decoding.search.method import method_of
 from experiments.config import CallSettings
 from experiments.lineup import Lineup
 from lm.parameters import outline, resolve_dtype
+from lm.placement import Placement, device_memory
 from lm.transformer import Transformer
 
 # Fixed, and never what happens to be free, so that a resumed run plans the same batches.
@@ -48,19 +49,19 @@ class Footprint(NamedTuple):
     def of_batch(self, prompts: int, copies: int) -> int:
         return prompts * (self.per_prompt + copies * self.per_row)
 
-    def batch_size(self, settings: CallSettings, cells: Grid) -> int:
-        """The one that is set, or the most rows that fit the device."""
+    def batch_size(self, settings: CallSettings, cells: Grid, placement: Placement) -> int:
+        """The one that is set, or the most rows that fit the devices."""
         if settings.batch_size != "auto":
             return settings.batch_size
         kinds: collections.Counter[Hashable] = collections.Counter()
         for cell in cells:
             kinds[batch_kind(cell)] += settings.samples * method_of(cell).cost
         copies = max(kinds.values())
-        device = jax.devices()[0]
         budget, most = _CPU_BUDGET, _MOST_ROWS_CPU
-        if device.platform != "cpu":
-            budget = int(_ACCELERATOR_SHARE * (device.memory_stats()["bytes_limit"] - self.weights))
-            most = _MOST_ROWS_ACCELERATOR
+        if memory := device_memory():
+            # A row's cache is counted whole on every device that holds a part of the weights.
+            budget = int(_ACCELERATOR_SHARE * (memory - self.weights / placement.weight_shards)) * placement.row_shards
+            most = _MOST_ROWS_ACCELERATOR * placement.row_shards
         whole_prompts = budget // self.of_batch(1, copies)
         rows = whole_prompts * copies or (budget - self.per_prompt) // self.per_row
         return max(1, min(most, rows))

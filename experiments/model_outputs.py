@@ -15,11 +15,13 @@ from rich.console import Console
 
 import lm
 from analysis.run_folder import parts, read_parquet
+from experiments.config import MetricSettings
 from experiments.folders import write_parquet
 from experiments.planner import split_evenly
 from experiments.progress import token_progress
 from experiments.store import digest
 from lm.parameters import resolve_dtype
+from lm.placement import Placement
 from lm.transformer import Transformer
 
 _TEXTS_PER_PART = 128
@@ -31,9 +33,9 @@ _Pair = tuple[Ids, Ids]
 class ModelOutputs:
     """The weights are loaded only when an entry is missing."""
 
-    def __init__(self, checkpoint: lm.Checkpoint, dtype: str, folder: Path, console: Console) -> None:
-        self._checkpoint, self._dtype, self._console = checkpoint, dtype, console
-        self._folder = folder / "scores" / digest([checkpoint.fingerprints, resolve_dtype(dtype)])
+    def __init__(self, checkpoint: lm.Checkpoint, settings: MetricSettings, folder: Path, console: Console) -> None:
+        self._checkpoint, self._settings, self._console = checkpoint, settings, console
+        self._folder = folder / "scores" / digest([checkpoint.fingerprints, resolve_dtype(settings.dtype)])
 
     def scores(self, prompts: Sequence[Ids], continuations: Sequence[Ids]) -> list[lm.Scores]:
         def compute(pairs: Sequence[_Pair]) -> Any:
@@ -54,7 +56,8 @@ class ModelOutputs:
 
     @functools.cached_property
     def _model(self) -> Transformer:
-        return self._checkpoint.load(self._dtype)
+        dtype, shards = self._settings.dtype, self._settings.weight_shards
+        return self._checkpoint.load(dtype, Placement.fitting(self._checkpoint.weight_bytes(dtype), shards))
 
     def _find(
         self,

@@ -1,6 +1,7 @@
 """A loaded model for notebooks and one-off commands. Nothing is stored."""
 
 import datetime
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ class Model:
         self._plugins = [plugins] if isinstance(plugins, str | Path) else list(plugins)
         self._dtype = resolve_dtype(dtype)
         self._checkpoint = Checkpoint(str(name), revision)
-        self._loaded: dict[tuple[str, str | None], Transformer] = {}
+        self._loaded: dict[tuple[Any, ...], Transformer] = {}
 
     def generate(
         self, prompts: str | Iterable[str], strategies: Strategies, *, prefill: str = "", **settings: Any
@@ -57,8 +58,10 @@ class Model:
         made, cells, chosen, maker = self._prepare(texts, self._parse(strategies), prefill, settings)
         longest = max(len(prompt.tokens) for prompt in made)
         footprint = Footprint.of(maker.lineup, self._dtype, longest, chosen.max_new_tokens)
-        blocks = plan_blocks(made, cells, chosen.samples, footprint.batch_size(chosen, cells), ())
-        rows = [row for block in blocks for batch in maker.batches(block) for row in batch]
+        blocks = plan_blocks(
+            made, cells, chosen.samples, footprint.batch_size(chosen, cells, maker.lineup.placement), ()
+        )
+        rows = [row for batch in maker.batches(blocks) for row in batch]
         order = {cell.label: position for position, cell in enumerate(cells)}
         rows.sort(key=lambda row: (row["prompt_id"], order[row["strategy"]], row["sample"]))
         return generations_table(rows).to_pandas().assign(prompt=[texts[row["prompt_id"]] for row in rows])
@@ -90,16 +93,19 @@ class Model:
         settings, now = validate(CallSettings, values), datetime.datetime.now()
         if not (texts and cells and all(isinstance(text, str) for text in texts)):
             raise ExperimentError("give one or more strategies, and one or more prompts as text")
-        lineup, prompts = Lineup(self._checkpoint, cells, settings), []
+        lineup, prompts = Lineup(self._checkpoint, cells, settings, self._dtype, "auto"), []
         for prompt_id, text in enumerate(texts):
             tokens = frame(self._checkpoint, settings, text, prefill, now) or self._checkpoint.start_ids
             lineup.check_fit(tokens, None, f"prompt {prompt_id}")
             prompts.append(Prompt(prompt_id, tokens, None))
         return _Call(
-            prompts, cells, settings, RowMaker(lineup, lineup.decoder(self._load), expand(None, prefill)[0].name)
+            prompts,
+            cells,
+            settings,
+            RowMaker(lineup, lineup.decoder(functools.partial(self._load, lineup)), expand(None, prefill)[0].name),
         )
 
-    def _load(self, checkpoint: Checkpoint) -> Transformer:
-        if (key := (checkpoint.name, checkpoint.files.commit)) not in self._loaded:
-            self._loaded[key] = checkpoint.load(self._dtype)
+    def _load(self, lineup: Lineup, checkpoint: Checkpoint) -> Transformer:
+        if (key := (checkpoint.name, checkpoint.files.commit, lineup.placement)) not in self._loaded:
+            self._loaded[key] = lineup.load(checkpoint)
         return self._loaded[key]

@@ -38,6 +38,8 @@ def token_progress(console: Console, title: str, total: int) -> Iterator[Advance
             if not work:
                 return
             all_tokens, all_work, now = all_tokens + tokens, all_work + work, time.monotonic()
+            if not all_work:  # work that failed was taken back
+                return
             left = datetime.timedelta(seconds=round((now - started) * (total - all_work) / all_work))
             status = f"{all_tokens / (now - started):,.0f} tokens/s, {left} left{detail and ', '}{detail}"
             bar.update(task, completed=all_work, description=status)

@@ -1,18 +1,18 @@
 """Carries out planned work, and turns its results into the rows of `generations/`."""
 
 import dataclasses
-import functools
 import typing
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import lm
 from analysis.texts import HUMAN
 from decoding import Generation
 from decoding.engine import Decoder
-from decoding.prompts import Prompts
+from experiments.batches import BatchDecoder
 from experiments.lineup import Lineup
-from experiments.planner import Block, cost
+from experiments.planner import Block
 from experiments.progress import Advance
 from experiments.prompts import Prompt
 from lm.transformer import Transformer
@@ -36,13 +36,18 @@ class RowMaker:
             for prompt, tokens, scores in zip(prompts, continuations, scored, strict=True)
         ]
 
-    def batches(self, block: Block, advance: Advance = lambda *_: None) -> Iterator[list[Row]]:
-        """Prefill a block's prompts, and yield the rows of each of its batches. Work counts at its `cost`."""
+    def batches(
+        self, blocks: Iterable[Block], advance: Advance = lambda *_: None, warn: Callable[[str], None] = warnings.warn
+    ) -> Iterator[Iterator[Row]]:
+        """Decode each batch. Its rows are detokenized only as they are read, which another thread may do."""
+        decoder = BatchDecoder(self.decoder, warn)
+        for block in blocks:
+            for done in decoder.batches(block, advance):
+                yield self._rows(block, done)
+
+    def _rows(self, block: Block, generations: Sequence[Generation]) -> Iterator[Row]:
         by_id = {prompt.prompt_id: prompt for prompt in block.prompts}
-        prompts = Prompts({key: prompt.tokens for key, prompt in by_id.items()}, block.shape)
-        for copies in block.batches:
-            weighted = functools.partial(lambda each, tokens, work: advance(tokens, each * work), cost(copies[:1]))
-            yield [self.row(by_id[done.prompt_id], done) for done in self.decoder.decode(prompts, copies, weighted)]
+        return (self.row(by_id[generation.prompt_id], generation) for generation in generations)
 
     def row(self, prompt: Prompt, generation: Generation) -> Row:
         shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens

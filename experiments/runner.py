@@ -3,42 +3,47 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
 
 import analysis
 from analysis import Measurements
+from analysis.measurement import METRICS_CSV
+from analysis.run_folder import Place
 from analysis.texts import CELL, HUMAN
-from decoding.engine import Decoder
 from decoding.search.method import method_of
 from experiments import manifest
 from experiments.config import Config
 from experiments.config_files import to_yaml
+from experiments.execution import carry_out
 from experiments.folders import exclusive
 from experiments.measurer import Measurer
 from experiments.planner import cost
-from experiments.progress import stderr, token_progress
-from experiments.rows import RowMaker
-from experiments.store import RunFolder
-from experiments.study import Arm, Work, plan_work, prepare_arms
+from experiments.progress import stderr
+from experiments.store import RunFolder, digest
+from experiments.study import Arm, footprint, plan_name, plan_work, prepare_arms
+from experiments.workers import Shard
 
 
 @dataclasses.dataclass(frozen=True)
 class RunResult:
     folder: Path
     metrics: pd.DataFrame
-    """The content of `metrics.csv`."""
+    """The content of `metrics.csv`. It is empty while other shards have rows to store."""
     new_rows: int
     """How many continuations this call generated."""
 
 
-def run(config: Config, out: str | Path, *, report: bool = True, quiet: bool = False) -> RunResult:
-    """Generate whatever the folder `out` lacks of `config`, measure it, and report. Progress goes to standard error."""
-    console, folder = stderr(quiet), RunFolder(Path(out))
+def run(config: Config, out: Place, *, shard: str | None = None, report: bool = True, quiet: bool = False) -> RunResult:
+    """Generate whatever the folder `out` lacks of `config`, measure it, and report. Progress goes to standard error.
+
+    `out` may be an fsspec URL. With `shard`, such as "0/4", or under `jax.distributed`, this process generates its
+    share of the batches, and measures only if it is the last to end.
+    """
+    console, folder, own = stderr(quiet), RunFolder(out), Shard.of(shard)
     now = manifest.started(folder.manifest())
     arms = prepare_arms(config, now)
     for arm in arms:
@@ -47,16 +52,19 @@ def run(config: Config, out: str | Path, *, report: bool = True, quiet: bool = F
             console.print(f"That is fewer than data.limit ({config.data.limit:,}): the source has no more.")
     measurer = _measurer(config, arms)
     description = manifest.describe(config, arms, now, weights=True) | measurer.describe()
-    with exclusive(folder.path):
-        works = _plan(config, arms, folder, description)
-        description = manifest.carry_over(folder.manifest(), description)
-        folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
-        for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms):
-            folder.keep_tokenizer(checkpoint)
+    with exclusive(folder.path, f"-{own.number}-of-{own.total}" * (own.total > 1)):
+        _begin(config, arms, folder, description)
+        works = [plan_work(config, arm, folder, own) for arm in arms]
         for lineup, variants in itertools.groupby(works, key=lambda work: work.arm.lineup):
-            load = functools.cache(functools.partial(lineup.decoder, lambda checkpoint: checkpoint.load(config.dtype)))
+            load = functools.cache(lineup.decoder)
             for work in variants:
-                _carry_out(config, work, load, folder, console)
+                carry_out(config, work, load, folder, console)
+        new_rows = sum(work.rows for work in works)
+        if own.total > 1 and (lacking := sum(plan_work(config, arm, folder).batches for arm in arms)):
+            console.print(
+                f"Shard {own} is done. Other shards have {lacking:,} batches left, and the last one measures."
+            )
+            return RunResult(folder.path, pd.DataFrame(columns=METRICS_CSV), new_rows)
         measured = [
             measurer.measure(_rows(config, arm, folder, measurer), arm.checkpoint, folder, console) for arm in arms
         ]
@@ -64,58 +72,40 @@ def run(config: Config, out: str | Path, *, report: bool = True, quiet: bool = F
         folder.finish(measurements)
         if report:
             analysis.report(folder.path)
-    return RunResult(folder.path, measurements.cells, sum(work.rows for work in works))
+    return RunResult(folder.path, measurements.cells, new_rows)
 
 
-def dry_run(config: Config, out: str | Path) -> str:
+def dry_run(config: Config, out: Place) -> str:
     """Describe what `run` would do. Nothing is written, and no weights are fetched."""
-    folder = RunFolder(Path(out))
+    folder = RunFolder(out)
     now = manifest.started(folder.manifest())
     arms, cells = prepare_arms(config, now), config.cells
     _measurer(config, arms)
     lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
-    for work in _plan(config, arms, folder, manifest.describe(config, arms, now, weights=False)):
+    manifest.refuse_stale(folder, manifest.describe(config, arms, now, weights=False), arms)
+    for work in (plan_work(config, arm, folder) for arm in arms):
+        sizes = footprint(config, work.arm)
         shapes = [(block.shape[0], cost(batch)) for block in work.blocks for batch in block.batches]
-        batch = max((work.footprint.of_batch(*shape) for shape in shapes), default=0)
+        batch = max((sizes.of_batch(*shape) for shape in shapes), default=0)
         lines += [
             f"{work.arm}: {work.arm.prompt_set}",
             f"  rows: {work.rows:,} to generate, of {len(work.arm.prompts) * len(cells) * config.samples:,}",
             f"  batches: {len(shapes):,}, of up to {max((p * c for p, c in shapes), default=0):,} rows",
             f"  tokens: at most {work.rows * config.max_new_tokens:,}",
-            f"  memory: about {work.footprint.weights / 1e9:.2f} GB of weights and {batch / 1e9:.2f} GB for a batch",
+            f"  memory: about {sizes.weights / 1e9:.2f} GB of weights and {batch / 1e9:.2f} GB for a batch",
         ]
     return "\n".join(lines)
 
 
-def _plan(config: Config, arms: Sequence[Arm], folder: RunFolder, description: dict[str, Any]) -> list[Work]:
-    if (previous := folder.manifest()) and folder.parts():
-        manifest.refuse_stale(folder, previous, description, arms)
-    return [plan_work(config, arm, folder) for arm in arms]
-
-
-def _carry_out(config: Config, work: Work, load: Callable[[], Decoder], folder: RunFolder, console: Console) -> None:
-    arm = work.arm
-    if work.stored:
-        console.print(f"{arm}: {len(work.stored):,} rows are stored, {work.rows:,} to generate")
-    if not (work.humans or work.blocks):
-        return
-    maker = RowMaker(arm.lineup, load(), arm.variant.name)
-
-    def store(rows: list[dict[str, Any]]) -> None:
-        new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
-        folder.add(work.plan, new)
-
-    if work.humans:
-        with token_progress(console, "Scoring human text", sum(map(len, work.humans))) as advance:
-            for prompts in work.humans:
-                store(rows := maker.humans(prompts))
-                advance(sum(len(row["tokens"]) for row in rows), len(rows))
-    if work.blocks:
-        rows_worth = sum(len(block.prompts) * cost(batch) for block in work.blocks for batch in block.batches)
-        with token_progress(console, "Generating", rows_worth * config.max_new_tokens) as advance:
-            batches = (maker.batches(block, advance) for block in work.blocks)
-            for rows in itertools.chain.from_iterable(batches):
-                store(rows)
+def _begin(config: Config, arms: Sequence[Arm], folder: RunFolder, description: dict[str, Any]) -> None:
+    """Claim the folder before planning, so that no other config's rows can arrive that the plan has not seen."""
+    manifest.refuse_stale(folder, description, arms)
+    deciding = [description[key] for key in ("settings", "models", "helpers", "plugins", "prompts")]
+    claim = digest([deciding, [plan_name(config, arm) for arm in arms]])
+    description = manifest.carry_over(folder.manifest(), description) | {"claim": claim}
+    folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
+    for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms):
+        folder.keep_tokenizer(checkpoint)
 
 
 def _cells(config: Config, arms: Sequence[Arm]) -> pd.DataFrame:

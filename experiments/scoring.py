@@ -66,7 +66,7 @@ def load_score_config(path: Path, overrides: Iterable[str]) -> ScoreConfig:
 
 
 def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: bool = False) -> RunResult:
-    console, folder = stderr(quiet), RunFolder(Path(out))
+    console, folder = stderr(quiet), RunFolder(out)
     now = manifest.started(folder.manifest("score"))
     imported = read_imported(config.files, config.reference, config.limit)
     if "metrics" not in config.model_fields_set:
@@ -97,7 +97,7 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
         folder.begin(description, to_yaml(config), _cells(config, rows), prompts)
         folder.keep_tokenizer(checkpoint)
         if scored:
-            outputs = ModelOutputs(checkpoint, config.dtype, folder.path, console)
+            outputs = ModelOutputs(checkpoint, config, folder.path, console)
             scores = outputs.scores([row["prompt_tokens"] for row in rows], [row["tokens"] for row in rows])
             rows = [row | own._asdict() for row, own in zip(rows, scores, strict=True)]
         table = generations_table(rows)

@@ -1,7 +1,6 @@
 """The run folder. `docs/run-folder.md` describes its files."""
 
 import json
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,18 @@ import xxhash
 
 from analysis import Measurements
 from analysis.plain_text import to_csv
-from analysis.run_folder import FORMAT, parts, read_generations, read_parquet, remove_figures, tokenizer_file
+from analysis.run_folder import (
+    FORMAT,
+    Place,
+    as_path,
+    parts,
+    read_generations,
+    read_parquet,
+    remove_figures,
+    tokenizer_file,
+)
 from experiments.errors import ExperimentError
-from experiments.folders import atomic, read_marker, write_json, write_parquet, write_text
+from experiments.folders import read_marker, write_bytes, write_json, write_parquet, write_text
 from experiments.planner import RowKey
 from experiments.prompts import Prompt
 from lm import Checkpoint
@@ -65,9 +73,10 @@ def generations_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
 class RunFolder:
     """Reads and writes one run's files. Every write is atomic."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._generations = path / "generations"
+    def __init__(self, place: Place) -> None:
+        self.path = as_path(place)
+        self._generations = self.path / "generations"
+        self._claim: str | None = None
 
     def manifest(self, kind: str = "run") -> dict[str, Any] | None:
         """None if the folder is new. `kind` is the command that is about to write to it."""
@@ -102,6 +111,7 @@ class RunFolder:
     ) -> None:
         """Describe the run. Metrics of an earlier config go, so that they cannot pass for this one's."""
         write_json(self.path / "manifest.json", {"format": FORMAT, **manifest})
+        self._claim = manifest.get("claim")
         for derived in _DERIVED:
             (self.path / derived).unlink(missing_ok=True)
         remove_figures(self.path / "figures")
@@ -117,19 +127,32 @@ class RunFolder:
     def keep_tokenizer(self, checkpoint: Checkpoint) -> None:
         path = tokenizer_file(self.path, checkpoint.name)
         path.parent.mkdir(exist_ok=True)
-        with atomic(path) as partial:
-            shutil.copyfile(checkpoint.files.require("tokenizer.json"), partial)
+        write_bytes(path, checkpoint.files.require("tokenizer.json").read_bytes())
 
     def add(self, plan: str, rows: Sequence[dict[str, Any]]) -> None:
-        """Store one batch."""
+        """Store one batch. Its file's name depends on its rows alone, so a batch made twice is stored once."""
+        rows = sorted(rows, key=lambda row: (row["prompt_id"], row["strategy"], row["sample"]))
         name = digest([[row[key] for key in ("strategy", "prompt_id", "sample")] for row in rows])
         self.put(f"{plan}-{name}", generations_table(rows))
 
     def put(self, name: str, rows: pa.Table) -> None:
+        self._check_claim()
         write_parquet(self._generations / f"{name}.parquet", rows)
 
     def finish(self, measurements: Measurements) -> None:
         """`metrics.csv` comes last, and marks the run as finished."""
+        self._check_claim()
         for name, frame in (("text_metrics", measurements.texts), ("estimates", measurements.estimates)):
             write_parquet(self.path / f"{name}.parquet", pa.Table.from_pandas(frame, preserve_index=False))
         write_text(self.path / "metrics.csv", to_csv(measurements.cells))
+        # What killed writers left. A worker that is finishing too may be writing a file of its own in the top folder.
+        for partial in self._generations.glob(".*.partial"):
+            partial.unlink(missing_ok=True)
+
+    def _check_claim(self) -> None:
+        """Workers with one claim write the same rows to the same files. Of two with different ones, the later wins."""
+        if self._claim and (self.manifest() or {}).get("claim") != self._claim:
+            raise ExperimentError(
+                f"a process with another config or batch size has taken over {self.path}, so this one stops. "
+                "Give all workers the same config, and on unlike devices the same batch_size"
+            )

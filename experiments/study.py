@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from analysis.texts import HUMAN
 from experiments.config import Config
@@ -14,9 +14,11 @@ from experiments.prompts import Prompt, Prompter, PromptSet
 from experiments.sources import read_records
 from experiments.store import RunFolder, digest
 from experiments.variants import Variant
+from experiments.workers import Shard
 from lm import Checkpoint
 
 _HUMAN_TEXTS_PER_PART = 256
+_WHOLE = Shard(0, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +59,10 @@ class Work:
     humans: list[Sequence[Prompt]]
     blocks: list[Block]
     stored: dict[RowKey, str]
-    footprint: Footprint
+
+    @property
+    def batches(self) -> int:
+        return len(self.humans) + sum(len(block.batches) for block in self.blocks)
 
     @property
     def rows(self) -> int:
@@ -66,7 +71,8 @@ class Work:
 
 def prepare_arms(config: Config, now: datetime.datetime) -> list[Arm]:
     """Open every model, and make its prompts in every variant."""
-    lineups = [Lineup(Checkpoint(name, config.revision), config.cells, config) for name in config.model]
+    checkpoints = [Checkpoint(name, config.revision) for name in config.model]
+    lineups = [Lineup(own, config.cells, config, config.dtype, config.weight_shards) for own in checkpoints]
     prompters = [Prompter(config, lineup, variant, now) for lineup in lineups for variant in config.variants]
     # A table's header is recognised by a column that is needed, and a template may not need `data.field`.
     template = config.variants[0].template
@@ -78,21 +84,39 @@ def prepare_arms(config: Config, now: datetime.datetime) -> list[Arm]:
     ]
 
 
-def plan_work(config: Config, arm: Arm, folder: RunFolder) -> Work:
-    """Plan the rows that earlier configs did not store, then leave out the batches that this one has stored."""
-    cells, prompts = config.cells, arm.prompts
-    longest = max(len(prompt.tokens) for prompt in prompts)
-    footprint = Footprint.of(arm.lineup, config.dtype, longest, config.max_new_tokens)
-    size = footprint.batch_size(config, cells)
-    plan = digest([arm.key, sorted(cell.label for cell in cells), config.samples, len(prompts), size])
-    stored = folder.stored(**arm.key)
+def plan_name(config: Config, arm: Arm) -> str:
+    """Names the division into batches."""
+    labels = sorted(cell.label for cell in config.cells)
+    return digest([arm.key, labels, config.samples, len(arm.prompts), _batch_size(config, arm)])
+
+
+def footprint(config: Config, arm: Arm) -> Footprint:
+    longest = max(len(prompt.tokens) for prompt in arm.prompts)
+    return Footprint.of(arm.lineup, config.dtype, longest, config.max_new_tokens)
+
+
+def plan_work(config: Config, arm: Arm, folder: RunFolder, shard: Shard = _WHOLE) -> Work:
+    """Plan the rows that earlier configs did not store, then leave out the batches that this one has stored.
+
+    Batches are dealt out before that, so shards agree on whose they are, however far each has come.
+    """
+    plan, stored, unit = plan_name(config, arm), folder.stored(**arm.key), itertools.count()
     earlier = {key for key, writer in stored.items() if writer != plan}
 
+    def is_due(keys: Iterable[RowKey]) -> bool:
+        return shard.takes(next(unit)) and not stored.keys() >= set(keys)
+
     blocks = []
-    for block in plan_blocks(prompts, cells, config.samples, size, earlier):
-        if batches := [batch for batch in block.batches if not stored.keys() >= set(row_keys(block.prompts, batch))]:
+    for block in plan_blocks(arm.prompts, config.cells, config.samples, _batch_size(config, arm), earlier):
+        if batches := [batch for batch in block.batches if is_due(row_keys(block.prompts, batch))]:
             blocks.append(block._replace(batches=batches))
-    unscored = [prompt for prompt in prompts if arm.has_humans and (HUMAN, prompt.prompt_id, 0) not in earlier]
+    unscored = [prompt for prompt in arm.prompts if arm.has_humans and (HUMAN, prompt.prompt_id, 0) not in earlier]
     parts = split_evenly(unscored, _HUMAN_TEXTS_PER_PART)
-    humans = [part for part in parts if any((HUMAN, prompt.prompt_id, 0) not in stored for prompt in part)]
-    return Work(arm, plan, humans, blocks, stored, footprint)
+    humans = [part for part in parts if is_due((HUMAN, prompt.prompt_id, 0) for prompt in part)]
+    return Work(arm, plan, humans, blocks, stored)
+
+
+def _batch_size(config: Config, arm: Arm) -> int:
+    if config.batch_size != "auto":
+        return config.batch_size
+    return footprint(config, arm).batch_size(config, config.cells, arm.lineup.placement)

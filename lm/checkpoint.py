@@ -6,7 +6,8 @@ from typing import Protocol
 from lm import families
 from lm.chat import ChatTemplate
 from lm.hub import ModelFiles
-from lm.parameters import Parameters, assemble, resolve_dtype
+from lm.parameters import Parameters, assemble, outline, parameters, resolve_dtype
+from lm.placement import Placement
 from lm.settings import Settings
 from lm.tokenizer import Tokenizer
 from lm.transformer import Transformer
@@ -15,7 +16,7 @@ from lm.weights import Weights
 
 class StoredWeights(Protocol):
     def fingerprint(self) -> str: ...
-    def read(self, dtype: str) -> Parameters: ...
+    def read(self, dtype: str, placement: Placement) -> Parameters: ...
 
 
 class Checkpoint:
@@ -63,7 +64,11 @@ class Checkpoint:
         start = ids if ids == self.start_ids else self.tokenizer.start_ids
         return self.tokenizer.decode(ids[len(start) :] if ids[: len(start)] == start else ids)
 
-    def load(self, dtype: str = "auto") -> Transformer:
+    def weight_bytes(self, dtype: str) -> int:
+        weights = parameters(outline(self.architecture, resolve_dtype(dtype))).values()
+        return sum(weight.size * weight.dtype.itemsize for weight in weights)
+
+    def load(self, dtype: str = "auto", placement: Placement | None = None) -> Transformer:
         """Read the weights as `float32` or `bfloat16`. `auto` is the first on CPU and the second on accelerators."""
-        dtype = resolve_dtype(dtype)
-        return assemble(self.architecture, self.weights.read(dtype))
+        placement = placement or Placement.fitting(self.weight_bytes(dtype))
+        return assemble(self.architecture, self.weights.read(resolve_dtype(dtype), placement))

@@ -1,5 +1,6 @@
 """A transformer's weights as a flat mapping, by names such as `blocks.0.qkv.weight`. Checkpoints store these names."""
 
+import functools
 from typing import Any
 
 import jax
@@ -29,8 +30,7 @@ def parameters(model: Transformer) -> Parameters:
 
 def outline(architecture: Architecture, dtype: str = "float32") -> Transformer:
     """A transformer with the shapes of its weights, and no memory behind them."""
-    model = nnx.eval_shape(lambda: Transformer(architecture, nnx.Rngs(0)))
-    return jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, dtype), model)
+    return jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, dtype), _traced(architecture))
 
 
 def assemble(architecture: Architecture, weights: Parameters) -> Transformer:
@@ -39,6 +39,11 @@ def assemble(architecture: Architecture, weights: Parameters) -> Transformer:
     for name, variable in _variables(model).items():
         variable.set_value(weights[name])
     return model
+
+
+@functools.lru_cache(maxsize=16)
+def _traced(architecture: Architecture) -> Transformer:
+    return nnx.eval_shape(lambda: Transformer(architecture, nnx.Rngs(0)))
 
 
 def _variables(model: Transformer) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The one decoder-only transformer that serves every family."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from lm import attention
@@ -84,7 +84,9 @@ class Transformer(nnx.Module):
 
     def read(self, tokens: Int[Array, "batch length"]) -> tuple[Float[Array, "batch length width"], tuple[Memory, ...]]:
         """The final hidden states of right-padded sequences, and each layer's keys and values."""
-        return self._run(tokens, jnp.arange(tokens.shape[1])[None], [attention.over_sequence] * len(self.blocks))
+        return self._run(
+            tokens, jnp.arange(tokens.shape[1])[None], [Partial(attention.over_sequence)] * len(self.blocks)
+        )
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         """Apply the output layer to final hidden states."""
@@ -121,7 +123,7 @@ class Transformer(nnx.Module):
     ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
         """Append generated token number `index` to every row, and return the next logits."""
         attends = [
-            functools.partial(attention.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
+            Partial(attention.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
             for prompt, own in zip(prefix.memories, cache, strict=True)
         ]
         hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
@@ -138,8 +140,8 @@ class Transformer(nnx.Module):
     ) -> tuple[Float[Array, "prompts copies n width"], tuple[Memory, ...]]:
         """The final hidden states of tokens that are not kept, and their keys and values."""
         offsets = jnp.arange(tokens.shape[2]) * in_sequence
-        attend = functools.partial(attention.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
-        attends = [functools.partial(attend, prompt=p, own=own) for p, own in zip(prefix.memories, cache, strict=True)]
+        attend = Partial(attention.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
+        attends = [Partial(attend, prompt=p, own=own) for p, own in zip(prefix.memories, cache, strict=True)]
         positions = (prefix.lengths[:, None] + index)[..., None] + offsets[None, None]
         hidden, pending = self._run(tokens.reshape(len(tokens), -1), positions.reshape(len(tokens), -1), attends)
         return hidden.reshape(*tokens.shape, -1), pending
@@ -158,9 +160,15 @@ class Transformer(nnx.Module):
         memories = []
         # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
         for block, attend in zip(self.blocks, attends, strict=True):
-            x, memory = block(x, positions, attend)
+            x, memory = _run_block(block, x, positions, attend)
             memories.append(memory)
         return self.norm(x), tuple(memories)
+
+
+@jax.jit
+def _run_block(block: Block, x: Array, positions: Array, attend: Attend) -> tuple[Array, Memory]:
+    """Like blocks are traced once. XLA inlines the calls."""
+    return block(x, positions, attend)
 
 
 def _apply(norm: Norm | None, x: Array) -> Array:

@@ -15,6 +15,7 @@ from lm.architecture import Architecture
 from lm.errors import ModelError
 from lm.families.family import Family
 from lm.parameters import Parameters, outline, parameters
+from lm.placement import Placement
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
 
@@ -49,7 +50,7 @@ class Weights:
     def fingerprint(self) -> str:
         return fingerprint_files(self._files)
 
-    def read(self, dtype: str) -> Parameters:
+    def read(self, dtype: str, placement: Placement) -> Parameters:
         """The largest tensors go first, while there is most room for their passing copies."""
         if self._architecture.tied_head and self._head in self._headers:
             self._check_tie()
@@ -57,7 +58,8 @@ class Weights:
         for name in sorted(self._blanks, key=lambda name: -self._blanks[name].size):
             stored = self._family.locate(name)
             tensor = stored.to_ours([self._read(part) for part in stored.names()], self._architecture)
-            weights[name] = jax.device_put(tensor.astype(dtype, order="C", copy=False)).block_until_ready()
+            where = placement.of_weight(name, tensor.shape)
+            weights[name] = jax.device_put(tensor.astype(dtype, order="C", copy=False), where).block_until_ready()
             del tensor
         return weights
 

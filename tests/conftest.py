@@ -57,3 +57,16 @@ def decodelab():
         return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
     return invoke
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One for all workers and their subprocesses, and never the user's."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "xla"
+    for name, value in {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)

@@ -22,6 +22,7 @@ WIDTH = 7.0  # inches: both columns of a paper
 HUMAN_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 # Okabe and Ito's colour-blind-safe palette, less the yellow that is faint on white and the black of human text.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_FILES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 300}}
 _MARKERS = "osD^vPX"
 _SETTINGS: Any = {
     "font.size": 8,
@@ -105,7 +106,7 @@ def logarithmic(axes: Axes, which: str, values: Sequence[float] | np.ndarray, mo
         axis = getattr(axes, f"{which}axis")
         powers = 10.0 ** np.arange(math.floor(math.log10(finite.min())), math.log10(finite.max()) + 1)
         for steps in ((1, 3), (1,)):
-            ticks = [tick for tick in np.outer(powers, steps).flat if finite.min() <= tick <= finite.max()]
+            ticks = [float(tick) for tick in np.outer(powers, steps).flat if finite.min() <= tick <= finite.max()]
             if len(ticks) <= most:
                 break
         axis.set_major_locator(ticker.FixedLocator(ticks[:: math.ceil(len(ticks) / most)]))
@@ -120,9 +121,10 @@ def plain_ticks(axis: Axis) -> None:
 
 def save(figure: Figure, stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
-    figure.set_layout_engine("none")  # it is laid out now, which takes longer than drawing
-    figure.savefig(f"{stem}.png", dpi=300)
+    for kind, options in _FILES.items():
+        with stem.with_name(f"{stem.name}.{kind}").open("wb") as file:
+            figure.savefig(file, format=kind, **options)
+        figure.set_layout_engine("none")  # it is laid out now, which takes longer than drawing
 
 
 def svg(figure: Figure) -> str:

@@ -1,12 +1,12 @@
 """The report: one HTML page that opens offline, and its figures as files."""
 
-import os
 from pathlib import Path
 
 from analysis.results import Folders
+from analysis.run_folder import Place
 
 
-def report(folders: Folders, out: str | os.PathLike[str] | None = None) -> Path:
+def report(folders: Folders, out: Place | None = None) -> Path:
     """Write the report of one or more run folders, finished or not, and return its path.
 
     That is `report.html` in the first folder, with the figures in `figures/`, or else the file `out`.

@@ -1,6 +1,5 @@
 """Puts the report together."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from analysis.plain_text import printable
 from analysis.reporting import leaders, samples
 from analysis.reporting.unfinished import estimates_so_far
 from analysis.results import Folders, Results, Run
-from analysis.run_folder import read_generations, read_parquet, remove_figures
+from analysis.run_folder import Place, as_path, read_generations, read_parquet, remove_figures
 from analysis.tables import wide_layout
 from analysis.texts import CELL, HUMAN
 
@@ -30,9 +29,9 @@ _PAGES = jinja2.Environment(
 )
 
 
-def write_report(folders: Folders, out: str | os.PathLike[str] | None) -> Path:
+def write_report(folders: Folders, out: Place | None) -> Path:
     runs = Run.open_all(folders)
-    path = Path(out) if out else runs[0].folder / "report.html"
+    path = as_path(out) if out else runs[0].folder / "report.html"
     figures = path.with_name("figures" if path.name == "report.html" else f"{path.stem}-figures")
     found = [(run, run.estimates() if run.is_finished else estimates_so_far(run)) for run in runs]
     measured = [(run, own) for run, own in found if own is not None]

@@ -63,7 +63,7 @@ def _first_rows(run: Run, cells: pd.DataFrame) -> pd.DataFrame:
 
 def _tokenizer(run: Run, model: str) -> tokenizers.Tokenizer:
     try:
-        return tokenizers.Tokenizer.from_file(str(path := tokenizer_file(run.folder, model)))
+        return tokenizers.Tokenizer.from_buffer((path := tokenizer_file(run.folder, model)).read_bytes())
     except Exception as error:  # tokenizers raises nothing more specific
         raise AnalysisError(f"{path} is missing or damaged ({error}). Run again, which makes it anew") from None
 

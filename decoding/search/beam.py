@@ -64,7 +64,7 @@ class _BeamSearch(Search):
         prompts, copies = batch.shape
         source = (jnp.arange(prompts * copies).reshape(prompts, copies, 1) * self.width + parent).reshape(-1)
         tokens = jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1)
-        (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(cache, source))
+        (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(batch, cache, source))
         return state, _Lanes(trace, logits.reshape(*parent.shape, -1), chosen.score)
 
 
@@ -215,12 +215,12 @@ def _seated(parent: Array, children: _Children) -> tuple[Array, _Children]:
     return pick((parent, children), jax.vmap(jax.vmap(order))(parent))
 
 
-def _inherit(cache: Any, source: Array) -> Any:
+def _inherit(batch: Batch, cache: Any, source: Array) -> Any:
     """Give each row the cache of row `source`. No row that is a source changes.
 
     A CPU copies only the rows that do change, in place, which takes a third less time a step than a gather.
     """
-    if jax.default_backend() != "cpu":
+    if not batch.is_serial:
         return jax.tree.map(lambda leaf: leaf[source], cache)
     changes = source != jnp.arange(source.size)
     (rows,) = jnp.nonzero(changes, size=source.size)

@@ -80,13 +80,13 @@ class Sampling(Search):
 
     def step(self, batch: Batch, state: State) -> State:
         logits, states = state.memory
-        results = [
-            map_rows(batch, group, choose, state.trace.token[:, own], state.step, old, *(x[:, own] for x in logits))
-            for group, own, old in zip(batch.groups, _slices(batch), states, strict=True)
-        ]
+        results = []
+        for group, own, old in zip(batch.groups, _slices(batch), states, strict=True):
+            active, *laws = (x[:, own] for x in (state.active, *logits))
+            results.append(map_rows(batch, group, _choose, state.trace.token[:, own], state.step, old, active, *laws))
         draws, states = zip(*results, strict=True)
         draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)
-        logits, state = feed(batch, emit(batch, state, draw), draw.token)
+        logits, state = feed(batch, emit(batch, state, draw), jnp.maximum(draw.token, 0))
         return state._replace(memory=(logits, states))
 
 
@@ -100,6 +100,13 @@ def choose(
     method = method_of(strategy)
     draw = method.draw(logits, method.combine(chain.apply(strategy.rules, logits, context, states), *others), context)
     return draw, chain.update(strategy.rules, states, draw, context)
+
+
+def _choose(
+    strategy: Strategy, context: Context, states: chain.States, active: jax.Array, *logits: Logits
+) -> tuple[Draw, chain.States]:
+    """Where rows are taken in turn, one that has ended costs nothing."""
+    return jax.lax.cond(active, lambda: choose(strategy, context, states, *logits), lambda: (Draw.blank(()), states))
 
 
 def _slices(batch: Batch) -> list[slice]:

@@ -2,14 +2,13 @@
 
 import enum
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from experiments.cli.common import Format, Metrics, explained, listed, show
 
-Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")]
+Folders = Annotated[list[str], typer.Argument(metavar="DIR...", help="Run folders, or their URLs.")]
 Form = Annotated[Format, typer.Option("--format", help="CSV holds all digits, and rates as fractions.")]
 
 
@@ -82,7 +81,7 @@ def compare(
 def report(
     folders: Folders,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The page.  [default: the first DIR/report.html]")
+        str | None, typer.Option(metavar="FILE", help="The page.  [default: the first DIR/report.html]")
     ] = None,
 ) -> None:
     """Write one page of tables, figures and samples, and the figures as PDF and PNG."""

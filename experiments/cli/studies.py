@@ -3,12 +3,15 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from experiments.cli.common import DType, Metrics, ModelName, Overrides, PluginFiles, explained, listed, show
 from experiments.errors import ExperimentError
+
+if TYPE_CHECKING:
+    from experiments.runner import RunResult
 
 ConfigName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")]
 Report = Annotated[bool, typer.Option(help="Write report.html and the figures.")]
@@ -17,32 +20,44 @@ Report = Annotated[bool, typer.Option(help="Write report.html and the figures.")
 def run(
     config: ConfigName,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: runs/<config's name>]")
+        str | None,
+        typer.Option(metavar="DIR", help="The run folder, or an fsspec URL.  [default: runs/<config's name>]"),
     ] = None,
     overrides: Overrides = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show cells, tokens and memory; generate nothing.")
     ] = False,
     report: Report = True,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Take only this share of the work, I from 0.")
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Take this process's share under jax.distributed.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Of shard 0, where JAX cannot detect the cluster.")
+    ] = None,
 ) -> None:
     """Run an experiment, or resume or extend one, and print its table."""
     with explained():
-        from experiments import runner, scoring
+        from experiments import runner, scoring, workers
         from experiments.config import load_config
         from experiments.config_files import BUNDLED, locate, read_yaml
 
         path = locate(config, BUNDLED)
-        folder = out or _default_folder(path)
-        if "files" in read_yaml(path):
-            if dry_run:
-                raise ExperimentError(f"{path} scores given text, so there is no generation to plan")
-            _conclude(
-                scoring.score_config(scoring.load_score_config(path, overrides or ()), folder, report=report).folder
-            )
+        folder, scores = out or _default_folder(path), "files" in read_yaml(path)
+        if scores and dry_run:
+            raise ExperimentError(f"{path} scores given text, so there is no generation to plan")
+        if (scores or dry_run) and (shard or distributed or coordinator):
+            raise ExperimentError("only generation is divided, so leave out --shard, --distributed and --coordinator")
+        if distributed or coordinator:
+            shard = workers.join_cluster(coordinator, shard)
+        if scores:
+            _conclude(scoring.score_config(scoring.load_score_config(path, overrides or ()), folder, report=report))
         elif dry_run:
             print(runner.dry_run(load_config(path, overrides or ()), folder))
         else:
-            _conclude(runner.run(load_config(path, overrides or ()), folder, report=report).folder)
+            _conclude(runner.run(load_config(path, overrides or ()), folder, shard=shard, report=report))
 
 
 def score(
@@ -54,7 +69,7 @@ def score(
         ),
     ],
     model: ModelName,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The run folder.")],
     metrics: Metrics = None,
     reference: Annotated[str | None, typer.Option(metavar="FILE", help="Human text, for the human row.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Prompts to read for each strategy.")] = None,
@@ -87,7 +102,7 @@ def score(
             plugins=plugins,
             report=report,
         )
-        _conclude(result.folder)
+        _conclude(result)
 
 
 def calibrate(
@@ -106,7 +121,7 @@ def calibrate(
     ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Each after the first tries two more values.")] = 2,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For the runs.  [default: runs/<config's name>-calibration]")
+        str | None, typer.Option(metavar="DIR", help="For the runs.  [default: runs/<config's name>-calibration]")
     ] = None,
     overrides: Overrides = None,
 ) -> None:
@@ -122,16 +137,17 @@ def calibrate(
         show(calibration.calibration_layout(table, resolved))
         for row in table[table["note"] != ""].itertuples():
             raise ExperimentError(f"{row.searched}: {row.note}")
-        print(f"The matched strategies, with all metrics, are in {folder / 'check'}", file=sys.stderr)
+        print(f"The matched strategies, with all metrics, are in {folder}/check", file=sys.stderr)
 
 
-def _conclude(folder: Path) -> None:
+def _conclude(result: "RunResult") -> None:
     from analysis.results import Results
     from analysis.tables import wide_layout
 
-    show(wide_layout(Results.load(folder)))
-    page = folder / "report.html"
-    print(f"Results are in {folder}" + f". Open {page}" * page.exists(), file=sys.stderr)
+    if not result.metrics.empty:
+        show(wide_layout(Results.load(result.folder)))
+        page = result.folder / "report.html"
+        print(f"Results are in {result.folder}" + f". Open {page}" * page.exists(), file=sys.stderr)
 
 
 def _default_folder(config: Path) -> Path:

@@ -19,12 +19,11 @@ from decoding.search.fork import Fork
 from experiments.config import Config
 from experiments.config_files import validate
 from experiments.errors import ExperimentError
-from experiments.memory import Footprint
 from experiments.planner import plan_blocks
 from experiments.probes.probe import Probe
 from experiments.progress import stderr, token_progress
 from experiments.rows import RowMaker
-from experiments.study import Arm, prepare_arms
+from experiments.study import Arm, footprint, prepare_arms
 from lm.transformer import Transformer
 
 _DATA = {"source": "builtin:python-docs", "prompt_tokens": 32, "limit": 16}
@@ -61,7 +60,7 @@ def fork(
     cells = {
         (cell.label, at): dataclasses.replace(cell, search=Fork(at)) for cell in config.cells for at in (-1, *steps)
     }
-    texts = _generate(config, arm, arm.checkpoint.load(dtype), Grid(cells.values()), quiet)
+    texts = _generate(config, arm, arm.checkpoint.load(dtype, arm.lineup.placement), Grid(cells.values()), quiet)
     rows = []
     for (label, step), prompt in itertools.product([key for key in cells if key[1] >= 0], arm.prompts):
         plain, forked = (texts[cells[label, at].label, prompt.prompt_id][step + 1 :] for at in (-1, step))
@@ -100,7 +99,7 @@ def determinism(
     configs = [validate(Config, config.model_dump() | {"dtype": dtype, "batch_size": size}) for dtype, size in settings]
     if max(batch_sizes) > len(arm.prompts):
         raise ExperimentError(f"a batch of {max(batch_sizes)} needs as many prompts, and there are {len(arm.prompts)}")
-    models = {dtype: arm.checkpoint.load(dtype) for dtype in dtypes}
+    models = {dtype: arm.checkpoint.load(dtype, arm.lineup.placement) for dtype in dtypes}
     reference, *others = (_generate(own, arm, models[own.dtype], config.cells, quiet) for own in configs)
     rows = []
     for setting, texts in zip(settings[1:], others, strict=True):
@@ -131,13 +130,10 @@ def _prepare(model: str | Path, data: dict[str, Any] | None, **settings: Any) ->
 
 def _generate(config: Config, arm: Arm, model: Transformer, cells: Grid, quiet: bool) -> dict[Any, list[int]]:
     """Each continuation's ids, by its cell's label and its prompt's id."""
-    longest = max(len(prompt.tokens) for prompt in arm.prompts)
-    size = Footprint.of(arm.lineup, config.dtype, longest, config.max_new_tokens).batch_size(config, cells)
+    size = footprint(config, arm).batch_size(config, cells, arm.lineup.placement)
     maker = RowMaker(arm.lineup, arm.lineup.decoder(lambda _: model), arm.variant.name)
     with token_progress(stderr(quiet), "Generating", len(arm.prompts) * len(cells) * config.max_new_tokens) as advance:
-        batches = (
-            rows for block in plan_blocks(arm.prompts, cells, 1, size, ()) for rows in maker.batches(block, advance)
-        )
+        batches = maker.batches(plan_blocks(arm.prompts, cells, 1, size, ()), advance)
         return {(row["strategy"], row["prompt_id"]): row["tokens"].tolist() for rows in batches for row in rows}
 
 

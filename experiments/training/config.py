@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from experiments.config import DType, anchor_model
+from experiments.config import CountOrAuto, DType, anchor_model
 from experiments.config_files import Anchor, Section, locate, read_config
 from experiments.sources import Source, anchor_source
 
@@ -61,6 +61,7 @@ class TrainConfig(Section):
     beta2: float = Field(0.95, ge=0, lt=1)
     clip_norm: float = Field(1.0, gt=0)
     dtype: DType = "auto"
+    weight_shards: CountOrAuto = "auto"
     seed: int = Field(0, ge=0, lt=2**32)
     checkpoint_every: int = Field(100, ge=1)
     keep: int | None = Field(None, ge=1)

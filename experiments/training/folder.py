@@ -8,14 +8,14 @@ from typing import Any, TextIO
 
 from experiments import manifest
 from experiments.config_files import to_yaml
-from experiments.folders import atomic, read_marker, write_json, write_text
+from experiments.folders import read_marker, write_bytes, write_json, write_text
 from experiments.training.config import TrainConfig
 from lm.training import layout
 
 LOG = "log.csv"
 _COLUMNS = ("step", "tokens", "learning_rate", "loss", "gradient_norm", "validation_loss")
 # Paths may move and checkpoints may be kept differently. What the paths hold is compared by fingerprint.
-_FREE_TO_CHANGE = {"data", "validation", "model", "tokenizer", "checkpoint_every", "keep"}
+_FREE_TO_CHANGE = {"data", "validation", "model", "tokenizer", "checkpoint_every", "keep", "weight_shards"}
 
 
 def previous_marker(folder: Path) -> dict[str, Any] | None:
@@ -41,8 +41,7 @@ def begin(
     write_text(folder / "config.yaml", to_yaml(config))
     (description := folder / layout.DESCRIPTION).mkdir(exist_ok=True)
     for name, content in files.items():
-        with atomic(description / name) as partial:
-            partial.write_bytes(content)
+        write_bytes(description / name, content)
 
 
 class Log:

@@ -3,12 +3,14 @@
 import tempfile
 from pathlib import Path
 
+import jax
 from flax import nnx
 
 from experiments.errors import ExperimentError
 from experiments.training.config import Shape, TrainConfig
 from lm import Checkpoint, export
 from lm.parameters import Parameters, parameters
+from lm.placement import Placement
 from lm.training import scratch
 from lm.transformer import Transformer
 
@@ -41,7 +43,8 @@ class Origin:
             "weights": self.checkpoint.weights.fingerprint() if self._config.model else None,
         }
 
-    def weights(self) -> Parameters:
+    def weights(self, placement: Placement) -> Parameters:
         if self._config.model:
-            return self.checkpoint.weights.read("float32")
-        return parameters(Transformer(self.checkpoint.architecture, nnx.Rngs(self._config.seed)))
+            return self.checkpoint.weights.read("float32", placement)
+        weights = parameters(Transformer(self.checkpoint.architecture, nnx.Rngs(self._config.seed)))
+        return jax.device_put(weights, placement.of_tree(weights))

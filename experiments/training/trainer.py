@@ -20,6 +20,7 @@ from lm import Checkpoint
 from lm.architecture import Architecture
 from lm.export import write_model
 from lm.parameters import Parameters, outline, parameters, resolve_dtype
+from lm.placement import Placement
 from lm.training import layout
 from lm.training.optimizer import Optimizer
 from lm.training.steps import restore_state, step_writer
@@ -40,7 +41,9 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
     origin = Origin(config, texts.training)
     stream, held_out = (corpus.token_stream(part, origin.checkpoint) for part in texts)
     windows = corpus.Windows(stream, config)
-    optimizer = _optimizer(config, origin.checkpoint.architecture)
+    # The weights, their gradient, and Adam's two moments.
+    placement = Placement.fitting(4 * origin.checkpoint.weight_bytes("float32"), config.weight_shards)
+    optimizer = _optimizer(config, origin.checkpoint.architecture, placement)
     fingerprints = origin.fingerprints() | {f"{part} text": digest(text) for part, text in texts._asdict().items()}
     shapes = parameters(outline(optimizer.architecture))
     per_step = config.accumulation * config.batch_size * config.context
@@ -53,10 +56,10 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
         folder.begin(out, config, optimizer.dtype, fingerprints, origin.files)
         done = max(layout.kept_steps(out), default=None)
         if done is None:
-            state = optimizer.start(origin.weights())
+            state = optimizer.start(origin.weights(placement))
         else:
             console.print(f"Resuming after step {done:,} of {config.steps:,}")
-            state = restore_state(out, done, jax.eval_shape(optimizer.start, shapes))
+            state = restore_state(out, done, jax.eval_shape(optimizer.start, shapes), placement)
         steps = range(0 if done is None else done + 1, config.steps + 1)
         with (
             step_writer(out, config.keep) as writer,
@@ -95,8 +98,9 @@ def export(model: str | Path, out: str | Path) -> None:
         Path(staging, "model").replace(out)
 
 
-def _optimizer(config: TrainConfig, architecture: Architecture) -> Optimizer:
+def _optimizer(config: TrainConfig, architecture: Architecture, placement: Placement) -> Optimizer:
     return Optimizer(
+        placement=placement,
         architecture=architecture,
         dtype=resolve_dtype(config.dtype),
         warmup_steps=int(config.warmup * config.steps),

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from lm.architecture import Architecture
 from lm.parameters import Parameters, assemble
+from lm.placement import Placement
 
 
 class State(NamedTuple):
@@ -24,6 +25,7 @@ class Optimizer:
     """AdamW with a linear warm-up, a cosine decay, and clipping of the gradient's global norm."""
 
     architecture: Architecture
+    placement: Placement
     dtype: str
     """Of the matrix products."""
     steps: int
@@ -43,7 +45,7 @@ class Optimizer:
         return jnp.asarray(schedule(step))
 
     def start(self, weights: Parameters) -> State:
-        return State(weights, self._transformation().init(weights))
+        return self._placed(State(weights, self._transformation().init(weights)))
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
     def update(self, state: State, windows: Int[Array, "parts rows length"]) -> tuple[State, Array, Array]:
@@ -57,13 +59,18 @@ class Optimizer:
         (loss, gradient), _ = jax.lax.scan(accumulate, zero, windows)
         updates, optimizer = self._transformation().update(gradient, state.optimizer, state.weights)
         weights = jax.tree.map(jnp.add, state.weights, updates)
-        return State(weights, optimizer), loss, optax.tree.norm(gradient)
+        return self._placed(State(weights, optimizer)), loss, optax.tree.norm(gradient)
 
     @functools.partial(jax.jit, static_argnums=0)
     def losses(self, weights: Parameters, windows: Int[Array, "rows length"]) -> Float[Array, "rows length-1"]:
         """The negative log-probability of every token of each window but its first."""
         model = assemble(self.architecture, {name: weight.astype(self.dtype) for name, weight in weights.items()})
+        if rows := self.placement.rows:
+            windows = jax.lax.with_sharding_constraint(windows, rows)
         return optax.softmax_cross_entropy_with_integer_labels(model(windows[:, :-1]), windows[:, 1:])
+
+    def _placed(self, state: State) -> State:
+        return jax.device_put(state, self.placement.of_tree(state))
 
     def _transformation(self) -> optax.GradientTransformation:
         adamw = optax.adamw(

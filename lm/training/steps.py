@@ -12,6 +12,7 @@ from orbax.checkpoint.checkpoint_managers import LatestN
 from lm.architecture import Architecture
 from lm.errors import ModelError
 from lm.parameters import Parameters, outline, parameters
+from lm.placement import Placement
 from lm.training import layout
 from lm.training.optimizer import State
 from lm.weights import fingerprint_files
@@ -26,8 +27,8 @@ class StepWeights:
     def fingerprint(self) -> str:
         return fingerprint_files(sorted(path for path in self._folder.rglob("*") if path.is_file()))
 
-    def read(self, dtype: str) -> Parameters:
-        return _restore(self._folder, parameters(outline(self._architecture, dtype)))
+    def read(self, dtype: str, placement: Placement) -> Parameters:
+        return _restore(self._folder, parameters(outline(self._architecture, dtype)), placement)
 
 
 class StepWriter:
@@ -50,15 +51,15 @@ def step_writer(folder: Path, keep: int | None) -> Iterator[StepWriter]:
         yield StepWriter(manager)
 
 
-def restore_state(folder: Path, step: int, shapes: State) -> State:
+def restore_state(folder: Path, step: int, shapes: State, placement: Placement) -> State:
     home = (folder / layout.STEPS / str(step)).resolve()
-    return State(**{name: _restore(home / name, tree) for name, tree in shapes._asdict().items()})
+    return State(**{name: _restore(home / name, tree, placement) for name, tree in shapes._asdict().items()})
 
 
-def _restore(path: Path, shapes: Any) -> Any:
-    """Onto this process's device, whatever devices the arrays were saved from."""
-    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
+def _restore(path: Path, shapes: Any, placement: Placement) -> Any:
+    """Onto this process's devices, whatever devices the arrays were saved from."""
+    places = placement.of_tree(shapes)
+    target = jax.tree.map(lambda x, here: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes, places)
     try:
         with ocp.StandardCheckpointer() as checkpointer:
             return checkpointer.restore(path, target)

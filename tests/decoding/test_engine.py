@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 from scipy.special import softmax
 
-from decoding import DecodingError, Strategy, Vocabulary, cache, generate, parse, scan
+from decoding import DecodingError, Strategy, Vocabulary, cache, compaction, generate, parse, scan
 from decoding.engine import Decoder
 from decoding.generation import Copy
 from decoding.prompts import Prompts
@@ -158,3 +158,28 @@ def test_nan_logits_are_an_error(expression):
 def test_unusable_prompts_are_refused(prompt, new, message):
     with pytest.raises(DecodingError, match=message):
         generate(MODEL, [prompt], "greedy", max_new_tokens=new)
+
+
+class Summing(Markov):
+    """The next token depends on the sum of all earlier ones, so a row with another's cache or prefix goes astray."""
+
+    def prefill(self, tokens, lengths):
+        return self.logits[tokens.sum(axis=1) % len(self.logits)], tokens.sum(axis=1)
+
+    def step(self, prefix, cache, tokens, index):
+        cache = cache.at[:, index].set(tokens.reshape(-1))
+        return self.logits[(prefix[:, None] + cache.sum(axis=1).reshape(tokens.shape)) % len(self.logits)], cache
+
+
+@pytest.mark.parametrize("slots_per_row", [64, 2])
+def test_taking_ended_rows_out_changes_no_row(monkeypatch, slots_per_row):
+    model, seen, advance = Summing(random_markov(13).logits), [], scan.advance
+    prompts, strategies = [[1, 2, 3, 5], [5], [6, 7]], ["sample", "frequency_penalty(0.1)"]
+    settings = {"max_new_tokens": 48, "samples": 6, "eos_ids": [0]}
+    whole = generate(model, prompts, strategies, **settings)
+    for name, value in {"_WORTH_COMPILING": 1, "_FEWEST_ROWS": 4, "_SLOTS_PER_ROW": slots_per_row}.items():
+        monkeypatch.setattr(compaction, name, value)
+    monkeypatch.setattr(scan, "advance", lambda *given: seen.append(len(given[1].caches[0])) or advance(*given))
+    compacted = generate(model, prompts, strategies, **settings)
+    assert [row.tokens.tolist() for row in compacted] == [row.tokens.tolist() for row in whole]
+    assert seen[0] == 36 and len(set(seen)) >= 3 and seen == sorted(seen, reverse=True)

@@ -10,7 +10,9 @@ from tests.tiny import EOS
 
 def cut_prompts(records, data, checkpoint, max_new_tokens):
     config = Config(model=checkpoint.name, data=data, strategies="greedy", max_new_tokens=max_new_tokens)
-    return Prompter(config, Lineup(checkpoint, config.cells, config), config.variants[0], now=None).collect(records)
+    return Prompter(
+        config, Lineup(checkpoint, config.cells, config, "float32", 1), config.variants[0], now=None
+    ).collect(records)
 
 
 @pytest.fixture

@@ -110,12 +110,11 @@ def test_killed_and_resumed_training_ends_with_the_same_weights():
     assert steps("killed") == steps()
 
 
-def test_a_checkpoint_does_not_depend_on_the_devices_that_saved_it():
-    program = (
-        "import jax, experiments; jax.config.update('jax_default_device', jax.devices('cpu')[3]);"
-        "experiments.train(experiments.load_train_config('train.yaml', ['steps=1']), 'model')"
-    )
-    subprocess.run([sys.executable, "-c", program], env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True)
+def test_training_on_four_devices_equals_one_and_its_checkpoint_loads_on_one():
+    command = [sys.executable, "-m", "experiments", "train", "train.yaml", "--out=model", "--set=weight_shards=2"]
+    subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True)
+    alone = train(load_train_config("train.yaml"), "alone", quiet=True).log
+    pd.testing.assert_frame_equal(pd.read_csv("model/log.csv"), alone, rtol=0.01)
     assert weights("model")["embedding.weight"].shape == (280, 16)
 
 
