@@ -156,16 +156,18 @@ def map_rows(
     shape = generated.shape[:-1]
 
     def on_row(row: tuple[Any, ...]) -> Any:
-        (prompt, copy, *_), own, count, rest = row
-        strategy, sample = jax.tree.map(lambda leaf: leaf[copy], group)
+        (prompt, copy, *_), own, count, key, rest = row
+        strategy = jax.tree.map(lambda leaf: leaf[copy], group.strategy)
         tokens = jnp.pad(batch.prompts[prompt], (0, own.size), constant_values=-1)
         tokens = lax.dynamic_update_slice(
             tokens, jnp.where(jnp.arange(own.size) < count, own, -1), [batch.lengths[prompt]]
         )
-        key = functools.reduce(jax.random.fold_in, (batch.prompt_ids[prompt], sample, count), batch.key)
         return function(strategy, Context(key, count, tokens, batch.lengths[prompt], batch.eos_ids), *rest)
 
-    rows = (tuple(jnp.indices(shape)), generated, jnp.broadcast_to(step, shape), values)
+    places, steps = tuple(jnp.indices(shape)), jnp.broadcast_to(step, shape)
+    parts = (part.ravel() for part in (batch.prompt_ids[places[0]], group.samples[places[1]], steps))
+    keys = jax.vmap(lambda *own: functools.reduce(jax.random.fold_in, own, batch.key))(*parts)
+    rows = (places, generated, steps, keys.reshape(shape), values)
     flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), rows)
     mapped = lax.map(on_row, flat) if batch.is_serial else jax.vmap(on_row)(flat)
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), mapped)

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array
 
 from decoding.distribution import Softmax
+from decoding.draw import BLOCK, in_blocks
 from decoding.piece import Count, Mass, NonNegative, Positive, Probability
 from decoding.rule import Context, Draw, Logits, Rule, keep
 from decoding.threshold import cutoff
@@ -20,7 +21,10 @@ class Greedy(Rule):
     """Keep only the likeliest token; among ties, the one with the lowest id."""
 
     def __call__(self, logits: Logits) -> Logits:
-        return keep(logits, jnp.arange(logits.size) == logits.argmax())
+        # In two levels, since on CPU an argmax over the vocabulary takes ten times as long as a maximum.
+        blocks = in_blocks(logits)
+        block = blocks.max(axis=1).argmax()
+        return keep(logits, jnp.arange(logits.size) == block * BLOCK + blocks[block].argmax())
 
 
 class TopK(Rule):
