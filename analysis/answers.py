@@ -37,7 +37,7 @@ class Task:
             raise AnalysisError(f"the answer pattern {self.pattern!r} is not a regular expression: {error}") from None
 
     def find(self, text: str) -> Answer | None:
-        matches = list(re.finditer(self.pattern or _NUMBER, text))
+        matches = [match for match in re.finditer(self.pattern or _NUMBER, text) if match[0]]
         if not matches:
             return None
         group = matches[-1].lastindex and next(i for i, g in enumerate(matches[-1].groups(), 1) if g is not None)

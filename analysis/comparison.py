@@ -49,11 +49,11 @@ def compare(
 
 def compare_results(
     results: Results,
-    baseline: str | None = None,
-    metrics: Iterable[str] | None = None,
-    quality: str | None = None,
-    diversity: str | None = None,
-    objective: str | None = None,
+    baseline: str | None,
+    metrics: Iterable[str] | None,
+    quality: str | None,
+    diversity: str | None,
+    objective: str | None,
 ) -> Comparison:
     return Comparison(
         differences(results.only(metrics), baseline),

@@ -71,6 +71,8 @@ def _draw(axes: Axes, results: Results, rows: pd.DataFrame, sides: list[str]) ->
         axes.tick_params(axis="x", labelrotation=90)
     if max(grid.shape) > _MOST_ANNOTATED:
         bar = axes.figure.colorbar(mesh, ax=axes)
+        if np.nanmin(heights) < np.nanmax(heights):
+            bar.ax.set_ylim(np.nanmin(heights), np.nanmax(heights))
         bar.formatter = ticker.FuncFormatter(lambda y, _: _short(math.exp(y) if scale is np.log else y))
         return centred
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
@@ -83,9 +85,6 @@ def _draw(axes: Axes, results: Results, rows: pd.DataFrame, sides: list[str]) ->
 
 def _short(value: float) -> str:
     """In about four characters."""
-    size = abs(value)
-    return (
-        f"{value / 1000:.0f}k"
-        if size >= 9999.5
-        else f"{value:.{3 if size < 1 else 2 if size < 10 else int(size < 100)}f}"
-    )
+    if (size := abs(value)) >= 9999.5:
+        return f"{value / 1000:.0f}k"
+    return f"{value:.{3 if size < 1 else 2 if size < 10 else int(size < 100)}f}" if size else "0"

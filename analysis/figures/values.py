@@ -67,16 +67,20 @@ def curves(results: Results) -> Iterator[Plate]:
 
 def _curves(results: Results, name: str, rows: pd.DataFrame, humans: pd.DataFrame) -> Plate:
     every = rows["line"].unique()
-    lines = every[np.unique(np.linspace(0, len(every) - 1, _MOST_LINES).round().astype(int))]
+    sizes = rows.groupby("line", sort=False)[f".{name}"].nunique()
+    # Of too many lines, those with few points go first.
+    lines = every if len(every) <= _MOST_LINES else every[2 * sizes.to_numpy() > sizes.max()]
+    lines = lines[np.unique(np.linspace(0, len(lines) - 1, _MOST_LINES).round().astype(int))]
     measures = [own for _, own in rows[rows["line"].isin(lines)].groupby("measure", sort=False)]
     figure, panels = style.panels(len(measures), 2 if len(measures) == 4 else 3, 2.0)
     entries: dict[str, Any] = {}
+    shade = min(0.15, 0.4 / len(lines))  # bands that overlap must not hide the lines
     for axes, own in zip(panels, measures, strict=True):
         for line, look in zip(lines, style.looks(len(lines), ordered=True), strict=True):
             points = own[own["line"] == line].sort_values(f".{name}")
             (entries[line],) = axes.plot(points[f".{name}"], points["value"], **look, markersize=3)
             axes.fill_between(
-                points[f".{name}"], points["ci_low"], points["ci_high"], color=look["color"], alpha=0.15, lw=0
+                points[f".{name}"], points["ci_low"], points["ci_high"], color=look["color"], alpha=shade, lw=0
             )
         references = humans[humans["measure"] == own["measure"].iloc[0]].drop_duplicates("value")
         for human in references.to_dict("records"):
@@ -85,7 +89,7 @@ def _curves(results: Results, name: str, rows: pd.DataFrame, humans: pd.DataFram
                 axes.axhspan(human["ci_low"], human["ci_high"], color="black", alpha=0.07, lw=0)
         axes.set(title=style.title(heading(own.iloc[0]), 30), xlabel=style.label(name, 36))
         _parameter_axis(axes, own[f".{name}"].to_numpy())
-        style.logarithmic(axes, "y", own["value"].to_numpy() if own["metric"].iloc[0] in _WIDE else [])
+        style.logarithmic(axes, "y", [*own["value"], *references["value"]] if own["metric"].iloc[0] in _WIDE else [])
     style.legend(figure, entries)
     subset = f" It shows {len(lines)} of {len(every)} lines." * (len(lines) < len(every))
     return Plate(f"curves-{name}", figure, f"Each metric against {name}, with 95% bands.{_human_note(humans)}{subset}")

@@ -40,6 +40,7 @@ def test_a_pattern_takes_its_last_match_and_reads_a_bare_answer_whole():
     assert task.find("The answer is (A). No, so  what, the answer is B.").value == task.expected(" b ") == "b"
     assert task.find("hence so C").value == "c"
     assert task.find("no idea") is None
+    assert Task(r"\d*").find("12 apples").value == "12"
 
 
 def test_an_answer_that_cannot_be_judged_is_refused():

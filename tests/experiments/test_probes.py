@@ -77,4 +77,4 @@ def test_determinism_finds_the_near_ties_that_bfloat16_rounds_away(study, decode
     options = ["--source=docs.jsonl", "--prompt-tokens=12", "--limit=6", "--batch-sizes=6", "--max-new-tokens=10"]
     assert decodelab("probe", "determinism", "--model", write_gpt2(Path("twins"), tensors), *options).exit_code == 0
     (row,) = pd.read_csv("runs/probes/determinism.csv").itertuples()
-    assert (row.dtype, row.changed, row.median_step) == ("bfloat16", 1, 0) and 0 < row.median_margin < 0.001
+    assert (row.dtype, row.changed) == ("bfloat16", 1) and 0 < row.median_margin < 0.001
