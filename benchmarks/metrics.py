@@ -12,7 +12,7 @@ from analysis import measure
 from analysis.catalogue import METRICS
 
 T = TypeVar("T")
-_NLTK_TEXTS = 5  # it takes seconds for each, and the same for all
+_NLTK_TEXTS = 3  # it takes seconds for each, and the same for all
 
 
 def corpus(count: int) -> pd.DataFrame:

@@ -62,7 +62,9 @@ def best_of_n(results: Results, curves: pd.DataFrame) -> Iterator[Plate]:
     entries: dict[str, Any] = {}
     for (key, own), look in zip(families, style.looks(len(families)), strict=True):
         value, low, high = (own[name] * (100 if first["is_percent"] else 1) for name in ("value", "low", "high"))
-        (entries[", ".join(map(str, key))],) = axes.plot(own["budget"], value, **look, markevery=None if len(own) < 20 else 0.1)
+        (entries[", ".join(map(str, key))],) = axes.plot(
+            own["budget"], value, **look, markevery=None if len(own) < 20 else 0.1
+        )
         axes.fill_between(own["budget"], low, high, color=look["color"], alpha=0.15, lw=0)
     axes.set(xlabel="Settings tried", ylabel=style.title(f"{heading(first)}, {curves['goal'].iloc[0]}", 36))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from analysis.estimate import Estimate, of_corpus, of_prompts
-from analysis.metrics.ngrams import in_blocks, repeated_ngrams, total_ngrams
+from analysis.metrics.ngrams import EVERYWHERE, in_blocks, repeated_ngrams, total_ngrams
 from analysis.resampling import Values
 from analysis.texts import Texts, once_per_cell
 
@@ -42,9 +42,12 @@ def _estimate(texts: Texts, order: int, values: Values) -> Estimate:
 def _shares(texts: Texts, order: int) -> Values:
     """Distinct n-grams and singletons over all n-grams, as [2, subsets]."""
     repeated, total = repeated_ngrams(texts, order), total_ngrams(texts, order).astype(float)
-    found = []
+    certain = np.diff(repeated.indptr) >= EVERYWHERE * np.bincount(texts.prompt).max()
+    counted, found = repeated[~certain], []
     for members in in_blocks(texts.members):
-        counts = repeated @ members
-        found.append([(counts > 0).sum(axis=0), (counts == 1).sum(axis=0)])
+        counts = counted @ members
+        found.append(
+            [(counts > 0).sum(axis=0, dtype=np.int32) + certain.sum(), (counts == 1).sum(axis=0, dtype=np.int32)]
+        )
     alone, totals = np.array([total - repeated.sum(axis=0), total]) @ texts.members
     return (np.concatenate(found, axis=1) + alone) / np.where(totals > 0, totals, np.nan)

@@ -11,6 +11,8 @@ from analysis.texts import Ids, Texts, once_per_cell
 
 # Subsets are counted this many at a time, so that their memberships stay in the processor's cache.
 _SUBSETS_AT_ONCE = 32
+EVERYWHERE = 128
+"""What this many prompts have needs no counting: a quarter has fewer than two of them once in 10^14 times."""
 
 
 class _Occurrences(NamedTuple):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from analysis.estimate import Estimate, of_corpus, of_prompts
 from analysis.metrics.distinct import NO_SAMPLES
-from analysis.metrics.ngrams import in_blocks, repeated_ngrams, total_ngrams
+from analysis.metrics.ngrams import EVERYWHERE, in_blocks, repeated_ngrams, total_ngrams
 from analysis.resampling import Values
 from analysis.texts import Ids, Texts, once_per_cell
 
@@ -76,10 +76,12 @@ def _matches(texts: Texts, order: int, within_prompts: bool) -> NDArray[np.float
     use = np.arange(len(gram)) - np.repeat(np.cumsum(times) - times, times)
     keys = (gram * times.max(initial=1) + use) * (len(corpora) + 1) + corpus[text]
     _, row, holders = np.unique(keys, return_inverse=True, return_counts=True)
-    shared = holders[row] > 1
-    entries = (np.cumsum(holders > 1) - 1)[row[shared]], text[shared]
-    uses = sparse.csr_array((np.ones(shared.sum(), np.float32), entries), shape=((holders > 1).sum(), len(texts)))
-    return np.hstack([uses.T @ (uses @ block > 1).astype(np.float32) for block in in_blocks(members)])
+    counted = (holders > 1) & (holders < EVERYWHERE)
+    shared, certain = counted[row], np.bincount(text[holders[row] >= EVERYWHERE], minlength=len(texts))
+    entries = (np.cumsum(counted) - 1)[row[shared]], text[shared]
+    uses = sparse.csr_array((np.ones(shared.sum(), np.float32), entries), shape=(counted.sum(), len(texts)))
+    found = np.hstack([uses.T @ (uses @ block > 1).astype(np.float32) for block in in_blocks(members)])
+    return found + certain[:, None].astype(np.float32)
 
 
 @once_per_cell

@@ -2,14 +2,13 @@
 model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 data:
   source: https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data/test.jsonl
+  field: question
   answer: answer
 chat: true
-template:
-  "": "{question}\n\nEnd with the final number, written like <answer>42</answer>."
 prefill:
   chain_of_thought: "Let's think step by step."
-  direct: "<answer>"  # the reply starts inside the tag, and the stop ends it before any reasoning
-stop: ["</"]
+  direct: '{"final_number": "'  # the stop then ends the reply before any reasoning
+stop: ['"}', '", "', "\"\n"]
 max_new_tokens: 320
 samples: 8
 strategies:

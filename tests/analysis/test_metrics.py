@@ -116,6 +116,12 @@ def test_zipf_without_a_prompt_equals_a_new_fit(tokens, ranks):
     np.testing.assert_allclose(left_out, expected, atol=1e-9)
 
 
+def test_ngrams_that_every_subset_has_are_counted_right():
+    tokens, names = np.random.default_rng(0).zipf(1.5, (300, 12)) % 999, ["self_bleu2", "distinct_1", "singleton_2"]
+    quarter = measure(frame(list(tokens[subsets(300)[:, 1]])), names).cells.value
+    np.testing.assert_allclose([own[0] for own in measure(frame(list(tokens)), names).estimates.on_subsets], quarter)
+
+
 def grams(items, order):
     return [tuple(items[i : i + order]) for i in range(len(items) - order + 1)]
 
