@@ -46,6 +46,8 @@ class Task:
 
     def expected(self, answer: str) -> str:
         """The right answer, from a worked solution or from the bare answer."""
+        if not self.pattern and re.fullmatch(r"[-+$\d\s.,eE']+", answer) and len(_NUMBER.findall(answer)) > 1:
+            raise AnalysisError(f"the answer {answer[-60:]!r} reads as several numbers. Write it like 1234.5")
         if found := self.find(answer):
             return found.value
         if not (self.pattern and answer.strip()):

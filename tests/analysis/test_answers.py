@@ -46,6 +46,9 @@ def test_a_pattern_takes_its_last_match_and_reads_a_bare_answer_whole():
 def test_an_answer_that_cannot_be_judged_is_refused():
     with pytest.raises(AnalysisError, match="holds no number"):
         value("accuracy", ["Paris"], answer="Paris")
+    for answer in ("1\N{NO-BREAK SPACE}000", "1.234,5", "1e3"):
+        with pytest.raises(AnalysisError, match="several numbers"):
+            value("accuracy", ["1000"], answer=answer)
     with pytest.raises(AnalysisError, match="not a regular expression"):
         Task("(")
 
