@@ -92,6 +92,7 @@ def test_beam_equals_transformers_for_ragged_prompts(gpt2, reference, prompts):
     assert {row.finish_reason for row in rows} == {"eos", "length"}
 
 
+@pytest.mark.slow
 def test_speculative_greedy_equals_greedy(gpt2, helpers, prompts):
     rows = generate(gpt2, prompts, ["greedy", "greedy | speculative('distil')"], max_new_tokens=30, helpers=helpers)
     for plain, drafted in zip(rows[::2], rows[1::2], strict=True):
@@ -123,6 +124,7 @@ def test_contrastive_decoding_equals_a_naive_loop(transformers, gpt2, helpers, r
         assert row.tokens.tolist() == text[-8:]
 
 
+@pytest.mark.slow
 def test_mirostat_holds_its_target_surprise(gpt2, prompts):
     for row in generate(gpt2, prompts[1:2], "mirostat([2, 3, 5])", max_new_tokens=160):
         bits = -row.sampler_logprobs[40:].mean() / np.log(2)

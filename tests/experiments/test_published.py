@@ -11,7 +11,9 @@ pytestmark = pytest.mark.hub
 GPT2 = "openai-community/gpt2"
 
 
-@pytest.mark.parametrize(("part", "limit"), [("all_1000", None), ("first_200", 200), ("first_20", 20)])
+@pytest.mark.parametrize(
+    ("part", "limit"), [("all_1000", None), ("first_200", 200), pytest.param("first_20", 20, marks=pytest.mark.slow)]
+)
 def test_su_and_colliers_generations(public_data, tmp_path, part, limit):
     expected = {name: parts[part] for name, parts in json.loads((public_data / "expected.json").read_text()).items()}
     files = [public_data / "gpt2-large" / f"{strategy}.jsonl" for strategy in expected]

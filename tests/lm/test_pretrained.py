@@ -19,9 +19,9 @@ def prompts_of(checkpoint, transformers):
 @pytest.mark.parametrize(
     "name",
     [
-        "openai-community/gpt2",
+        pytest.param("openai-community/gpt2", marks=pytest.mark.slow),
         "distilbert/distilgpt2",
-        "HuggingFaceTB/SmolLM2-135M",
+        pytest.param("HuggingFaceTB/SmolLM2-135M", marks=pytest.mark.slow),
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     ],
 )
