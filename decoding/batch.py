@@ -59,11 +59,6 @@ class Batch(NamedTuple):
     def shape(self) -> tuple[int, int]:
         return self.lengths.size, sum(group.samples.size for group in self.groups)
 
-    @property
-    def is_serial(self) -> bool:
-        """Whether a loop over rows beats one operation on them all, as it does on a single CPU device."""
-        return jax.default_backend() == "cpu" and self.spread.sharding is None
-
     def ends(self, token: Array, count: Array) -> Array:
         """Whether a row is over once `token` has made it `count` tokens long."""
         return jnp.isin(token, self.eos_ids) | (count >= self.max_new_tokens)
@@ -169,7 +164,7 @@ def map_rows(
     keys = jax.vmap(lambda *own: functools.reduce(jax.random.fold_in, own, batch.key))(*parts)
     rows = (places, generated, steps, keys.reshape(shape), values)
     flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), rows)
-    mapped = lax.map(on_row, flat) if batch.is_serial else jax.vmap(on_row)(flat)
+    mapped = lax.map(on_row, flat) if batch.spread.is_serial else jax.vmap(on_row)(flat)
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), mapped)
 
 

@@ -19,6 +19,11 @@ class Spread:
     def parts(self) -> int:
         return 1 if self.sharding is None else self.sharding.mesh.shape[self.sharding.spec[0]]
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether a loop over rows beats one operation on them all, as it does on a single CPU device."""
+        return jax.default_backend() == "cpu" and self.sharding is None
+
     def over(self, prompts: int) -> "Spread":
         """Prompts that do not divide evenly are not divided."""
         return Spread() if prompts % self.parts else self

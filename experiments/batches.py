@@ -39,9 +39,8 @@ class BatchDecoder:
     def batches(self, block: Block, advance: Advance) -> Iterator[list[Generation]]:
         """Prefill a block's prompts once, and yield the rows of each of its batches. Work counts at its `cost`."""
         pieces = [self._piece(block.prompts, block.shape)]
-        serial = jax.default_backend() == "cpu" and self.decoder.spread.sharding is None
         if (
-            serial
+            self.decoder.spread.is_serial
             and len(block.prompts) > 1
             and block.shape[0] * max(map(cost, block.batches)) >= _ROWS_TO_HALVE_ON_CPU
         ):

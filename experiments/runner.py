@@ -24,7 +24,7 @@ from experiments.measurer import Measurer
 from experiments.planner import cost
 from experiments.progress import stderr
 from experiments.store import RunFolder, digest
-from experiments.study import Arm, footprint, plan_name, plan_work, prepare_arms
+from experiments.study import Arm, footprint, plan_of, plan_work, prepare_arms
 from experiments.workers import Shard
 
 
@@ -101,7 +101,7 @@ def _begin(config: Config, arms: Sequence[Arm], folder: RunFolder, description: 
     """Claim the folder before planning, so that no other config's rows can arrive that the plan has not seen."""
     manifest.refuse_stale(folder, description, arms)
     deciding = [description[key] for key in ("settings", "models", "helpers", "plugins", "prompts")]
-    claim = digest([deciding, [plan_name(config, arm) for arm in arms]])
+    claim = digest([deciding, [plan_of(config, arm)[0] for arm in arms]])
     description = manifest.carry_over(folder.manifest(), description) | {"claim": claim}
     folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
     for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms):

@@ -84,10 +84,13 @@ def prepare_arms(config: Config, now: datetime.datetime) -> list[Arm]:
     ]
 
 
-def plan_name(config: Config, arm: Arm) -> str:
-    """Names the division into batches."""
+def plan_of(config: Config, arm: Arm) -> tuple[str, int]:
+    """The name of the division into batches, and its batch size."""
+    size = config.batch_size
+    if size == "auto":
+        size = footprint(config, arm).batch_size(config, config.cells, arm.lineup.placement)
     labels = sorted(cell.label for cell in config.cells)
-    return digest([arm.key, labels, config.samples, len(arm.prompts), _batch_size(config, arm)])
+    return digest([arm.key, labels, config.samples, len(arm.prompts), size]), size
 
 
 def footprint(config: Config, arm: Arm) -> Footprint:
@@ -100,23 +103,17 @@ def plan_work(config: Config, arm: Arm, folder: RunFolder, shard: Shard = _WHOLE
 
     Batches are dealt out before that, so shards agree on whose they are, however far each has come.
     """
-    plan, stored, unit = plan_name(config, arm), folder.stored(**arm.key), itertools.count()
+    (plan, size), stored, unit = plan_of(config, arm), folder.stored(**arm.key), itertools.count()
     earlier = {key for key, writer in stored.items() if writer != plan}
 
     def is_due(keys: Iterable[RowKey]) -> bool:
         return shard.takes(next(unit)) and not stored.keys() >= set(keys)
 
     blocks = []
-    for block in plan_blocks(arm.prompts, config.cells, config.samples, _batch_size(config, arm), earlier):
+    for block in plan_blocks(arm.prompts, config.cells, config.samples, size, earlier):
         if batches := [batch for batch in block.batches if is_due(row_keys(block.prompts, batch))]:
             blocks.append(block._replace(batches=batches))
     unscored = [prompt for prompt in arm.prompts if arm.has_humans and (HUMAN, prompt.prompt_id, 0) not in earlier]
     parts = split_evenly(unscored, _HUMAN_TEXTS_PER_PART)
     humans = [part for part in parts if is_due((HUMAN, prompt.prompt_id, 0) for prompt in part)]
     return Work(arm, plan, humans, blocks, stored)
-
-
-def _batch_size(config: Config, arm: Arm) -> int:
-    if config.batch_size != "auto":
-        return config.batch_size
-    return footprint(config, arm).batch_size(config, config.cells, arm.lineup.placement)

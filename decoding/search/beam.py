@@ -220,7 +220,7 @@ def _inherit(batch: Batch, cache: Any, source: Array) -> Any:
 
     A CPU copies only the rows that do change, in place, which takes a third less time a step than a gather.
     """
-    if not batch.is_serial:
+    if not batch.spread.is_serial:
         return jax.tree.map(lambda leaf: leaf[source], cache)
     changes = source != jnp.arange(source.size)
     (rows,) = jnp.nonzero(changes, size=source.size)
