@@ -1,13 +1,16 @@
 """The softmax of one row's logits, in the forms that rules and the trace need."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from decoding.rule import Logits
 
 _UNDERFLOW = -200.0  # exp of this is zero in float32; flooring -inf to it avoids 0 * inf
+_STRANDS = 16
 
 
 class Softmax(NamedTuple):
@@ -30,3 +33,18 @@ class Softmax(NamedTuple):
 
     def logprob(self, logit: Array) -> Array:
         return logit - self.top - jnp.log(self.total)
+
+
+def sum_where(weights: ArrayLike, scores: Float[Array, "vocab"], holds: Callable[[Array], Array]) -> Array:
+    """Sum the weights of the tokens whose score passes a test.
+
+    Strands of the vocabulary are first added to each other. XLA's CPU backend fuses that with the test into one loop,
+    where a plain sum would store the selected weights first and take over twice as long.
+    """
+    each, length = jnp.broadcast_to(weights, scores.shape), scores.size // _STRANDS
+
+    def selected(start: int, end: int | None) -> Array:
+        return jnp.where(holds(scores[start:end]), each[start:end], 0)
+
+    strands = (selected(n * length, (n + 1) * length) for n in range(1, _STRANDS))
+    return sum(strands, selected(0, length)).sum() + selected(_STRANDS * length, None).sum()

@@ -1,14 +1,15 @@
 """Draws one row's token, and records how it came about."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from decoding.distribution import Softmax
+from decoding.distribution import Softmax, sum_where
 from decoding.rule import Context, Draw, Logits
-from decoding.threshold import masked_sum
 
 BLOCK = 256
 
@@ -20,16 +21,28 @@ def categorical(key: PRNGKeyArray, logits: Logits) -> tuple[Int[Array, ""], Floa
     Gumbel-max, for some 500 noise values in place of one for each token. Unlike an inverse CDF, it almost
     never changes its answer when rounding moves the logits a little.
     """
-    blocks = in_blocks(logits - logits.max())
-    masses = jnp.exp(blocks).sum(axis=1)
+    top = logits.max()
+    masses = per_block(logits, lambda blocks: jnp.exp(blocks - top).sum(axis=1))
     noise = gumbel(key, (BLOCK + masses.size,))
     block = jnp.argmax(jnp.log(masses) + noise[BLOCK:])
-    offset = jnp.argmax(blocks[block] + noise[:BLOCK])
-    return block * BLOCK + offset, blocks[block, offset] - jnp.log(masses.sum())
+    within = one_block(logits, block) - top
+    offset = jnp.argmax(within + noise[:BLOCK])
+    return block * BLOCK + offset, within[offset] - jnp.log(masses.sum())
 
 
 def in_blocks(logits: Logits) -> Float[Array, "blocks BLOCK"]:
     return jnp.pad(logits, (0, -logits.size % BLOCK), constant_values=-jnp.inf).reshape(-1, BLOCK)
+
+
+def per_block(logits: Logits, reduce: Callable[[Array], Array]) -> Float[Array, "blocks"]:
+    """`reduce(in_blocks(logits))`. On CPU, padding the vocabulary takes longer than the reduction does."""
+    whole, rest = jnp.split(logits, [logits.size // BLOCK * BLOCK])
+    return jnp.concatenate([reduce(whole.reshape(-1, BLOCK)), reduce(in_blocks(rest))])
+
+
+def one_block(logits: Logits, block: Int[Array, ""]) -> Float[Array, "BLOCK"]:
+    """`in_blocks(logits)[block]`, likewise."""
+    return jnp.take(logits, block * BLOCK + jnp.arange(BLOCK), fill_value=-math.inf)
 
 
 def gumbel(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
@@ -49,12 +62,12 @@ def sample(logits: Logits, shaped: Logits, context: Context) -> Draw:
 
 def record(logits: Logits, shaped: Logits, token: Array, sampler_logprob: Array) -> Draw:
     """The trace of a token that follows the law of `shaped`."""
-    law, kept = Softmax.of(logits), shaped > -jnp.inf
+    law = Softmax.of(logits)
     return dataclasses.replace(
         record_choice(logits, token),
         sampler_logprob=sampler_logprob,
-        kept_size=kept.sum(dtype=jnp.int32),
-        kept_mass=jnp.minimum(masked_sum(law.weights, kept) / law.total, 1.0),
+        kept_size=sum_where(1, shaped, jnp.isfinite),
+        kept_mass=jnp.minimum(sum_where(law.weights, shaped, jnp.isfinite) / law.total, 1.0),
     )
 
 

@@ -71,23 +71,21 @@ class Decoder:
         )
         state = scan.start(batch, self.max_new_tokens, sizes[0])
         view = View(prompts, copies, self.max_new_tokens, self.eos_ids, self.stop)
-        while True:
-            if view.update(state):
+        slots = sizes[0]
+        # Nothing is fetched before the first steps, so that they are compiled while the prompts are being read.
+        while view.active.any():
+            if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - view.step):
+                # Fewer rows are worth fewer stages.
+                (batch, state), sizes = smaller, sizes[-1:]
+            needed = max(view.step, view.count.max()) + steps * method.reach
+            sizes = [size for size in sizes if size >= needed] or sizes[-1:]
+            if sizes[0] != slots:
+                state, slots = state._replace(caches=cache.grow(batch, state.caches, sizes[0])), sizes[0]
+            if view.update(state := scan.advance(batch, state, steps)):
                 state = state._replace(
                     active=jax.device_put(view.active, state.active.sharding if state.active.committed else None)
                 )
             yield view
-            if not view.active.any():
-                return
-            needed = max(view.step, view.count.max()) + steps * method.reach
-            slots = sizes[0]
-            if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - view.step):
-                # Fewer rows are worth fewer stages.
-                (batch, state), sizes = smaller, sizes[-1:]
-            sizes = [size for size in sizes if size >= needed] or sizes[-1:]
-            if sizes[0] != slots:
-                state = state._replace(caches=cache.grow(batch, state.caches, sizes[0]))
-            state = scan.advance(batch, state, steps)
 
     def first_stages(self, prompt: Sequence[int], strategy: Strategy) -> list[np.ndarray]:
         """The logits after `prompt`, and after each rule in turn."""

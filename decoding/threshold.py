@@ -8,6 +8,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
+from decoding.distribution import sum_where
+
 Scalar = Float[Array, ""]
 
 # Halving the interval's length isolates the boundary token of real logits in 10 to 20 passes. After that the
@@ -41,7 +43,7 @@ def cutoff(
     """
 
     def under(threshold: Scalar) -> Scalar:
-        return masked_sum(weights, scores < threshold)
+        return sum_where(weights, scores, lambda score: score < threshold)
 
     def undecided(b: _Bracket) -> Bool[Array, ""]:
         return (b.low + 1 < b.high) & (b.under_high - b.under_low >= 1.5 * lightest(_value(b.low)))
@@ -65,11 +67,6 @@ def cutoff(
         _ordinal(lowest), _ordinal(scores.max()) + 1, under(lowest), under(jnp.array(jnp.inf)), jnp.int32(0)
     )
     return _value(lax.while_loop(undecided, halve, start).low)
-
-
-def masked_sum(weights: ArrayLike, mask: Bool[Array, "vocab"]) -> Scalar:
-    """Sum non-negative `weights` where `mask` holds. On CPU this is twice as fast as selecting them."""
-    return jnp.minimum(weights, jnp.where(mask, jnp.inf, 0.0)).sum()
 
 
 def _ordinal(x: Scalar) -> Int[Array, ""]:

@@ -22,6 +22,7 @@ class View:
         self._max_new_tokens, self._eos_ids, self._stop = max_new_tokens, eos_ids, stop
         self.count = np.zeros((len(prompts.ids), len(copies)), np.int32)
         self._stopped = np.zeros(self.count.shape, bool)
+        self.step, self.active = 0, ~self._stopped & (prompts.ids >= 0)[:, None]
 
     def update(self, state: State) -> bool:
         """Take in the loop's state. Return whether a stop has ended rows that the loop thinks active."""

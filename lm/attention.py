@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lm.layers import contract
+from lm.layers import contract, tuned_for_cpu
 
 # Not a fixed number such as -1e4 or -1e5: real attention scores go lower than that.
 _MASKED = float(jnp.finfo(jnp.float32).min)
@@ -131,4 +131,8 @@ def _times_shared(x: Float[Array, "p c h g i"], shared: Float[Array, "p h i o"])
 
 def _times_own(x: Float[Array, "p c h g i"], own: Float[Array, "pc h i o"]) -> Float[Array, "p c h g o"]:
     """Multiply each row by its own keys or values."""
-    return contract("rhgi,rhio->rhgo", jax.lax.collapse(x, 0, 2), own).reshape(*x.shape[:-1], -1)
+    rows = jax.lax.collapse(x, 0, 2)
+    if x.shape[3] == 1 and tuned_for_cpu(own):
+        # XLA gives the product of a vector and a matrix one thread, and this sum all of them.
+        return (rows.swapaxes(2, 3) * own).sum(axis=2).reshape(*x.shape[:-1], -1)
+    return contract("rhgi,rhio->rhgo", rows, own).reshape(*x.shape[:-1], -1)

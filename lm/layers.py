@@ -17,6 +17,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
 }
 _INITIAL_STD = 0.02
+_FEW_ROWS = 128
 
 
 def contract(equation: str, x: Array, stored: Array) -> Array:
@@ -25,15 +26,30 @@ def contract(equation: str, x: Array, stored: Array) -> Array:
     return jnp.einsum(equation, x.astype(stored.dtype), stored, precision=precision, preferred_element_type=jnp.float32)
 
 
+def tuned_for_cpu(stored: Array) -> bool:
+    """Whether to spell a product with `stored` in the way that was measured to be fastest on CPU."""
+    return jax.default_backend() == "cpu" and stored.dtype == jnp.float32
+
+
+def _product(x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "rows outputs"]:
+    """XLA's CPU kernels repack their right-hand side at every call, so few rows go there in the weight's place."""
+    if len(x) > _FEW_ROWS or not tuned_for_cpu(weight):
+        return contract("ri,oi->ro", x, weight)
+    barrier = jax.lax.optimization_barrier  # or XLA would swap the sides back
+    return barrier(contract("oi,ir->or", weight, barrier(x.T))).T
+
+
 class Linear(nnx.Module):
     """An affine map. The weight is [outputs, inputs], the faster layout on CPU; its rows are an embedding."""
 
-    def __init__(self, inputs: int, outputs: int, *, bias: bool, rngs: nnx.Rngs) -> None:
-        self.weight = nnx.Param(_INITIAL_STD * jax.random.normal(rngs.params(), (outputs, inputs)))
+    def __init__(self, inputs: int, outputs: int, *, bias: bool, rngs: nnx.Rngs | None) -> None:
+        """Without `rngs` the weight is zero, which is quicker to trace."""
+        shape = (outputs, inputs)
+        self.weight = nnx.Param(_INITIAL_STD * jax.random.normal(rngs.params(), shape) if rngs else jnp.zeros(shape))
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        y = contract("ri,oi->ro", x.reshape(-1, x.shape[-1]), self.weight[...]).reshape(*x.shape[:-1], -1)
+        y = _product(x.reshape(-1, x.shape[-1]), self.weight[...]).reshape(*x.shape[:-1], -1)
         return y if self.bias is None else y + _along_last(self.bias[...], y)
 
     def rows(self, ids: Array) -> Float[Array, "... inputs"]:
@@ -61,7 +77,7 @@ class Norm(nnx.Module):
 class MLP(nnx.Module):
     """The position-wise network of a block, plain or gated."""
 
-    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs | None) -> None:
         a = architecture
         self.activation = a.activation
         self.gate = Linear(a.width, a.mlp_width, bias=a.mlp_bias, rngs=rngs) if a.gated_mlp else None

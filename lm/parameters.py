@@ -43,7 +43,7 @@ def assemble(architecture: Architecture, weights: Parameters) -> Transformer:
 
 @functools.lru_cache(maxsize=16)
 def _traced(architecture: Architecture) -> Transformer:
-    return nnx.eval_shape(lambda: Transformer(architecture, nnx.Rngs(0)))
+    return nnx.eval_shape(lambda: Transformer(architecture, None))
 
 
 def _variables(model: Transformer) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Prefix(NamedTuple):
 class Block(nnx.Module):
     """Attention and an MLP, each on the normalised residual stream."""
 
-    def __init__(self, architecture: Architecture, layer: Layer, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: Architecture, layer: Layer, rngs: nnx.Rngs | None) -> None:
         a = self.architecture = architecture
         self.layer = layer
         self.attention_norm = Norm(a.width, a)
@@ -66,7 +66,7 @@ class Block(nnx.Module):
 class Transformer(nnx.Module):
     """A causal language model. It offers `decoding.LookaheadModel`, and returns logits in float32."""
 
-    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs | None) -> None:
         a = self.architecture = architecture
         self.embedding = Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
         self.positions = Linear(a.width, a.context_length, bias=False, rngs=rngs) if a.learned_positions else None

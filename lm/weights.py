@@ -1,8 +1,9 @@
-"""Reads a transformer's weights from safetensors files, one tensor at a time."""
+"""Reads a transformer's weights from safetensors files, and never holds a second copy of them all."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from lm.parameters import Parameters, outline, parameters
 from lm.placement import Placement
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
+_TENSORS_AT_ONCE = 2
 
 
 class _Header(NamedTuple):
@@ -54,14 +56,17 @@ class Weights:
         """The largest tensors go first, while there is most room for their passing copies."""
         if self._architecture.tied_head and self._head in self._headers:
             self._check_tie()
-        weights = {}
-        for name in sorted(self._blanks, key=lambda name: -self._blanks[name].size):
+
+        def place(name: str) -> jax.Array:
             stored = self._family.locate(name)
             tensor = stored.to_ours([self._read(part) for part in stored.names()], self._architecture)
+            # A transposed view is left to JAX, which copies it faster than NumPy does.
             where = placement.of_weight(name, tensor.shape)
-            weights[name] = jax.device_put(tensor.astype(dtype, order="C", copy=False), where).block_until_ready()
-            del tensor
-        return weights
+            return jax.device_put(tensor.astype(dtype, copy=False), where).block_until_ready()
+
+        names = sorted(self._blanks, key=lambda name: -self._blanks[name].size)
+        with ThreadPoolExecutor(_TENSORS_AT_ONCE) as pool:
+            return dict(zip(names, pool.map(place, names), strict=True))
 
     def _spelling(self, name: str) -> str:
         short = name.removeprefix(self._family.prefix)

@@ -15,6 +15,7 @@ from benchmarks.speed.workloads import WORKLOADS, Timing, write_documents
 from experiments.sources import Source, read_records
 
 _SHAPES = {"tiny": (2, 2), "gpt2": (12, 12), "gpt2-large": (36, 20)}
+_PARTS = [*WORKLOADS, "scale", "start"]
 _CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -37,6 +38,19 @@ def _compare(name: str, model: str, dtype: str, source: str, with_ctranslate2: b
     print("|---|--:|--:|--:|--:|--:|--:|--:|", *(_row(timing, ours) for timing in timings), sep="\n", flush=True)
 
 
+def _scale(model: str, dtype: str, source: str) -> None:
+    """One full batch of the grid, and then ten."""
+    few = WORKLOADS["grid"]._replace(new_tokens=16)
+    many = few._replace(prompts=10 * few.prompts)
+    small, large = (apart("ours.generation", own.config(model, source, dtype)) for own in (few, many))
+    steady = (large.seconds - large.compile_seconds) / (small.seconds - small.compile_seconds)
+    print(
+        f"\nscale: {many.prompts} prompts take {large.seconds / small.seconds:.1f} times as long as {few.prompts} "
+        f"({steady:.1f} less compilation), and {large.peak_bytes / small.peak_bytes:.2f} times the peak host memory.",
+        flush=True,
+    )
+
+
 def _row(t: Timing, ours: float) -> str:
     return (
         f"| {t.engine} | {t.batch_size} | {t.tokens:,} | {t.seconds:.0f} | {t.compile_seconds:.0f} "
@@ -49,7 +63,7 @@ def main() -> None:
     origin = parser.add_mutually_exclusive_group(required=True)
     origin.add_argument("source", nargs="?", help="WebText documents: a file or URL of JSON Lines with a field `text`")
     origin.add_argument("--random", choices=_SHAPES, help="random weights and prompts, with no network and no `chat`")
-    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, "start"], default=[*WORKLOADS, "start"])
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--no-ctranslate2", action="store_true")
     args = parser.parse_args()
@@ -60,11 +74,14 @@ def main() -> None:
         else:
             model = "openai-community/gpt2"
             texts = [record.text("text") for record in itertools.islice(read_records(Source(source=args.source)), 400)]
+        documents = Path(folder, "documents.jsonl")
         for name in args.only:
             if name == "start":
                 print("", *(f"{what}: {s:.1f} s" for what, s in apart("ours.start_up", model).items()), sep="\n")
+            elif name == "scale":
+                _scale(model, args.dtype, write_documents(WORKLOADS["grid"], texts, documents))
             elif not (name == "chat" and args.random):
-                source = write_documents(WORKLOADS[name], texts, Path(folder, "documents.jsonl"))
+                source = write_documents(WORKLOADS[name], texts, documents)
                 _compare(name, _CHAT_MODEL if name == "chat" else model, args.dtype, source, not args.no_ctranslate2)
 
 

@@ -85,4 +85,4 @@ def write_random_model(folder: Path, layers: int, heads: int) -> list[str]:
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     special = dict.fromkeys(("bos_token", "eos_token", "unk_token"), words[-1])
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
-    return [" ".join(document) for document in np.random.default_rng(0).choice(words[:-1], (256, 240))]
+    return [" ".join(document) for document in np.random.default_rng(0).choice(words[:-1], (400, 240))]

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array
 
 from decoding.distribution import Softmax
-from decoding.draw import BLOCK, in_blocks
+from decoding.draw import BLOCK, one_block, per_block
 from decoding.piece import Count, Mass, NonNegative, Positive, Probability
 from decoding.rule import Context, Draw, Logits, Rule, keep
 from decoding.threshold import cutoff
@@ -22,9 +22,8 @@ class Greedy(Rule):
 
     def __call__(self, logits: Logits) -> Logits:
         # In two levels, since on CPU an argmax over the vocabulary takes ten times as long as a maximum.
-        blocks = in_blocks(logits)
-        block = blocks.max(axis=1).argmax()
-        return keep(logits, jnp.arange(logits.size) == block * BLOCK + blocks[block].argmax())
+        block = per_block(logits, lambda blocks: blocks.max(axis=1)).argmax()
+        return keep(logits, jnp.arange(logits.size) == block * BLOCK + one_block(logits, block).argmax())
 
 
 class TopK(Rule):
