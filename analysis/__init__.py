@@ -1,20 +1,6 @@
 """Metrics, statistics, tables and figures over stored generations. Imports without JAX."""
 
-from analysis.comparison import Comparison, compare
-from analysis.custom import CorpusMetric, TextMetric
-from analysis.errors import AnalysisError
-from analysis.measurement import Measurements, measure
-from analysis.reporting import report
-from analysis.tables import table
+import lazy_loader
 
-__all__ = [
-    "AnalysisError",
-    "Comparison",
-    "CorpusMetric",
-    "Measurements",
-    "TextMetric",
-    "compare",
-    "measure",
-    "report",
-    "table",
-]
+# The public names are in __init__.pyi. Each is imported on first use, so that no command waits for what it never needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError
+from analysis.keys import CELL, HUMAN, KEY
 from analysis.resampling import Values, halves
-from analysis.results import KEY, Results
-from analysis.texts import CELL, HUMAN
+from analysis.results import Results
 
 _COLUMNS = ["model", "variant", "family", "settings", "budget", "metric", "goal", "value", "low", "high"]
 _OBJECTIVES = ("accuracy", "pass@1", "mauve", "perplexity")

@@ -10,8 +10,9 @@ import pandas as pd
 from analysis.best_of_n import best_of_n, default_objective
 from analysis.differences import differences
 from analysis.frontier import axes, frontier
+from analysis.keys import KEY
 from analysis.layout import Entry, Layout, bounds, heading, number
-from analysis.results import KEY, Folders, Results
+from analysis.results import Folders, Results
 
 _LEVEL = 0.05
 _MOST_BUDGETS = 8

@@ -10,9 +10,9 @@ import pandas as pd
 from analysis.errors import AnalysisError, unknown
 from analysis.estimate import Estimate
 from analysis.intervals import difference
+from analysis.keys import CELL, HUMAN, KEY
 from analysis.resampling import Values
-from analysis.results import KEY, Results, likest
-from analysis.texts import CELL, HUMAN
+from analysis.results import Results, likest
 
 _COLUMNS = [*KEY, "baseline", "metric", "difference", "ci_low", "ci_high", "p", "p_holm", "paired"]
 

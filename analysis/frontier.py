@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.results import KEY, Results
-from analysis.texts import HUMAN
+from analysis.keys import HUMAN, KEY
+from analysis.results import Results
 
 # The defaults: the first of each that was measured.
 _QUALITY = ("accuracy", "pass@1", "coherence", "perplexity", "mauve")

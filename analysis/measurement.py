@@ -13,9 +13,10 @@ from analysis.custom import CustomMetric
 from analysis.errors import AnalysisError
 from analysis.estimate import RESAMPLING, Estimate, join
 from analysis.intervals import interval
+from analysis.keys import CELL, HUMAN
 from analysis.metric import Metric
 from analysis.metrics.accuracy import given_answers
-from analysis.texts import CELL, HUMAN, Texts, reach
+from analysis.texts import Texts, reach
 
 METRICS_CSV = [*CELL, "metric", "scorer", "value", "ci_low", "ci_high", "n", "note"]
 _ABSENT = {

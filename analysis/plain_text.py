@@ -1,15 +1,8 @@
-"""Keeps users' and models' text from acting as anything else in a terminal, a document or a spreadsheet."""
+"""Keeps users' and models' text from acting as anything else in a terminal or a document."""
 
-import io
 import re
-from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# A spreadsheet may run a cell that starts with one of these. The apostrophe is here so that reading can undo it.
-_FORMULA = re.compile(r"\s*[=+\-@]|['\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|$&~#]")
 _LATEX = str.maketrans(
     {
@@ -44,22 +37,3 @@ def markdown(text: str) -> str:
 
 def latex(text: str) -> str:
     return re.sub(r"-\{\}(?!-)", "-", one_line(text).translate(_LATEX))
-
-
-def to_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet could take for a formula gets an apostrophe before it."""
-
-    def guarded(value: Any) -> Any:
-        return "'" * bool(_FORMULA.match(value)) + printable(value) if isinstance(value, str) else value
-
-    cells = [list(map(guarded, row)) for row in frame.to_numpy(object)]
-    return pd.DataFrame(cells, columns=list(map(guarded, frame.columns)), dtype=object).to_csv(
-        index=False, lineterminator="\n"
-    )
-
-
-def read_csv(path: Path) -> pd.DataFrame:
-    """What `to_csv` wrote, with every cell as text."""
-    return pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False).map(
-        lambda cell: cell.removeprefix("'")
-    )

@@ -10,12 +10,10 @@ from typing import Any
 import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
+from analysis.keys import CELL, HUMAN, KEY
 from analysis.plain_text import printable
 from analysis.run_folder import Place, as_path, read_cells, read_manifest, read_parquet
-from analysis.texts import CELL, HUMAN
 
-KEY = ["run", *CELL]
-"""The columns that name a cell among several runs."""
 # Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
 _LENGTH_TOLERANCE = 1.1
 

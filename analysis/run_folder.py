@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import xxhash
 from upath import UPath
 
+from analysis.csv_files import read_csv
 from analysis.errors import AnalysisError
-from analysis.plain_text import read_csv
 
 FORMAT = 1
 _FIGURE = re.compile(r"(values|heat-map-\d+|curves-.+|frontier|best-of-n|rank-frequency|token-probability)\.(pdf|png)")

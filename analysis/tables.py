@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
+from analysis.keys import HUMAN, KEY
 from analysis.layout import Entry, Layout, bounds, heading, number
-from analysis.results import KEY, Folders, Results
-from analysis.texts import HUMAN
+from analysis.results import Folders, Results
 
 _BOLD = "Bold is closest to human, or best where a metric has an ideal."
 _INTERVALS = "Brackets are 95% intervals over prompts."

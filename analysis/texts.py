@@ -12,11 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from analysis.answers import Task
 from analysis.resampling import subsets
 
-CELL = ["model", "variant", "strategy"]
-"""The columns that name a cell in every table."""
-HUMAN = "human"
-"""The strategy of the human continuations."""
-
 Ids = NDArray[np.int64]
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -15,10 +15,10 @@ from scipy import optimize
 
 import decoding
 from analysis.catalogue import find_metric
+from analysis.csv_files import to_csv
+from analysis.keys import HUMAN
 from analysis.layout import Entry, Layout, bounds, heading, number
-from analysis.plain_text import to_csv
 from analysis.run_folder import Place, as_path
-from analysis.texts import HUMAN
 from experiments.config import Config
 from experiments.config_files import validate
 from experiments.errors import ExperimentError

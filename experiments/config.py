@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 import decoding
 from analysis.answers import Task
 from analysis.catalogue import find_metric, samples_needed
 from analysis.metric import Metric
+from experiments.call_settings import CallSettings, CountOrAuto, DType, Names, count_or
 from experiments.config_files import BUNDLED, Anchor, Section, locate, read_config
 from experiments.plugins import Plugins, load_plugins
 from experiments.published import Published
@@ -22,15 +23,6 @@ DEFAULT_METRICS = ["perplexity", "self_bleu4", "zipf", "repetition"]
 _QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 
 
-def _count_or(word: str, least: int) -> BeforeValidator:
-    def check(value: Any) -> Any:
-        if value != word and (type(value) is not int or value < least):
-            raise ValueError(f"must be {word} or a whole number of at least {least}")
-        return value
-
-    return BeforeValidator(check)
-
-
 def _texts(value: Any) -> Any:
     entries = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
     if value is not None and not all(isinstance(entry, str) for entry in entries):
@@ -38,41 +30,12 @@ def _texts(value: Any) -> Any:
     return value
 
 
-DType = Literal["auto", "float32", "bfloat16"]
-CountOrAuto = Annotated[int | Literal["auto"], _count_or("auto", 1)]
-Names = Annotated[
-    list[Annotated[str, Field(min_length=1)]],
-    BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value]),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
-]
-"""Distinct strings. A single one needs no list around it."""
-
-
 class Data(Source):
     """Where the documents come from, and how they are cut into prompts."""
 
-    prompt_tokens: Annotated[int | Literal["first_paragraph"], _count_or("first_paragraph", 0)] | None = None
+    prompt_tokens: Annotated[int | Literal["first_paragraph"], count_or("first_paragraph", 0)] | None = None
     limit: int | None = Field(None, ge=1)
     answer: str | None = Field(None, min_length=1)
-
-
-class CallSettings(Section):
-    """The keys that a config shares with a single call of `Model`."""
-
-    max_new_tokens: int = Field(200, ge=1)
-    samples: int = Field(1, ge=1, le=1_000_000)
-    seed: int = Field(0, ge=0, lt=2**32)
-    batch_size: CountOrAuto = "auto"
-    stop: Names = Field(default_factory=list)
-    chat: bool = False
-    system: str | None = None
-    chat_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _chat_is_on(self) -> Self:
-        if not self.chat and (self.system is not None or self.chat_options):
-            raise ValueError("system and chat_options need chat: true")
-        return self
 
 
 class MetricSettings(Section):

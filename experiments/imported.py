@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from analysis.texts import HUMAN
+from analysis.keys import HUMAN
 from experiments.errors import ExperimentError
 from experiments.sources import Record, Source, read_records, stem
 

@@ -8,8 +8,8 @@ from decoding import Grid, Vocabulary, chain
 from decoding.engine import Decoder
 from decoding.search.method import method_of
 from decoding.spread import Spread
+from experiments.call_settings import CallSettings
 from experiments.compilation_cache import keep_compilations
-from experiments.config import CallSettings
 from experiments.errors import ExperimentError
 from experiments.stops import Stops
 from lm import Checkpoint

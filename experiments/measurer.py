@@ -12,8 +12,9 @@ from analysis import Measurements
 from analysis.answers import Task
 from analysis.catalogue import METRICS
 from analysis.estimate import join
+from analysis.keys import CELL, HUMAN
 from analysis.measurement import measure_with
-from analysis.texts import CELL, HUMAN, Texts, reach
+from analysis.texts import Texts, reach
 from experiments import manifest
 from experiments.config import MetricSettings
 from experiments.errors import ExperimentError

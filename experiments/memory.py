@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from decoding import Grid
 from decoding.engine import batch_kind
 from decoding.search.method import method_of
-from experiments.config import CallSettings
+from experiments.call_settings import CallSettings
 from experiments.lineup import Lineup
 from lm.parameters import outline, resolve_dtype
 from lm.placement import Placement, device_memory

@@ -4,28 +4,30 @@ import datetime
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from decoding import Grid, Strategy, parse
 from decoding.notation import Strategies
-from experiments.config import CallSettings
+from experiments.call_settings import CallSettings
 from experiments.config_files import validate
 from experiments.errors import ExperimentError
-from experiments.inspection import Inspection
 from experiments.lineup import Lineup
 from experiments.memory import Footprint
 from experiments.planner import plan_blocks
 from experiments.plugins import load_plugins
 from experiments.prompts import Prompt, frame
 from experiments.rows import RowMaker
-from experiments.store import generations_table
 from experiments.streaming import Fragment, stream_row
 from experiments.variants import expand
 from lm import Checkpoint
 from lm.parameters import resolve_dtype
 from lm.transformer import Transformer
+
+# These take a second to import, which a stream need not wait for.
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from experiments.inspection import Inspection
 
 
 class _Call(NamedTuple):
@@ -52,8 +54,10 @@ class Model:
 
     def generate(
         self, prompts: str | Iterable[str], strategies: Strategies, *, prefill: str = "", **settings: Any
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
         """Continue every prompt under every strategy. The columns are those of `generations/`, and `prompt`."""
+        from experiments.store import generations_table
+
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         made, cells, chosen, maker = self._prepare(texts, self._parse(strategies), prefill, settings)
         longest = max(len(prompt.tokens) for prompt in made)
@@ -73,8 +77,10 @@ class Model:
             raise ExperimentError("a stream is one sample. Use another seed, or generate, for more")
         return stream_row(call.maker, call.prompts[0], call.cells[0])
 
-    def inspect(self, prompt: str, strategy: Strategies, *, prefill: str = "", **settings: Any) -> Inspection:
+    def inspect(self, prompt: str, strategy: Strategies, *, prefill: str = "", **settings: Any) -> "Inspection":
         """The next token's distribution, before the strategy's rules and after each one."""
+        from experiments.inspection import Inspection
+
         if (cell := self.cell(strategy)).search:
             raise ExperimentError(f"inspect shows rules, and {cell.search.name} is a search method. Leave it out")
         (made,), _, _, maker = self._prepare([prompt], Grid([cell]), prefill, settings | {"max_new_tokens": 1})

@@ -6,26 +6,26 @@ import traceback
 import types
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
-from analysis.catalogue import METRICS
-from analysis.custom import CustomMetric
-from analysis.metric import Metric
-from analysis.results import KEY
+from analysis.keys import KEY
 from decoding import Rule
 from decoding.catalogue import BUILTIN, classes_of
 from decoding.piece import Piece
 from experiments.errors import ExperimentError
 
+if TYPE_CHECKING:
+    from analysis.metric import Metric
+
 # A metric becomes a column beside these.
-_TAKEN_BY_METRICS = {*METRICS, *KEY, "prompt_id", "sample", "given_answer", "n", "on_frontier"}
+_OTHER_COLUMNS = {*KEY, "prompt_id", "sample", "given_answer", "n", "on_frontier"}
 
 
 class Plugins(NamedTuple):
     rules: dict[str, type[Piece]]
-    metrics: dict[str, Metric]
+    metrics: dict[str, "Metric"]
     fingerprints: dict[str, str]
     """Of the source of each one's file, by its name."""
 
@@ -34,6 +34,8 @@ def load_plugins(paths: Iterable[str | Path]) -> Plugins:
     """Every rule and metric that the files define, but for those whose names start with an underscore."""
     plugins = Plugins({}, {}, {})
     for path in dict.fromkeys(Path(path).resolve() for path in paths):
+        from analysis.catalogue import METRICS  # it brings pandas, which streaming does without
+
         try:
             source = path.read_bytes().replace(b"\r\n", b"\n")
         except OSError as error:
@@ -43,7 +45,7 @@ def load_plugins(paths: Iterable[str | Path]) -> Plugins:
             raise ExperimentError(
                 f"the plug-in {path} defines no subclass of decoding.Rule, analysis.TextMetric or analysis.CorpusMetric"
             )
-        taken = (rules.keys() & {*BUILTIN, "sample", "human"}) | (metrics.keys() & _TAKEN_BY_METRICS)
+        taken = (rules.keys() & {*BUILTIN, "sample", "human"}) | (metrics.keys() & {*METRICS, *_OTHER_COLUMNS})
         for name in sorted(taken | ({*rules, *metrics} & plugins.fingerprints.keys())):
             raise ExperimentError(f"the plug-in {path} defines {name!r}, and that name is taken. Rename its class")
         plugins.rules.update(rules)
@@ -53,8 +55,10 @@ def load_plugins(paths: Iterable[str | Path]) -> Plugins:
 
 
 @functools.cache
-def _execute(path: Path, source: bytes) -> tuple[dict[str, type[Piece]], dict[str, Metric]]:
+def _execute(path: Path, source: bytes) -> tuple[dict[str, type[Piece]], dict[str, "Metric"]]:
     """Run the very bytes that are fingerprinted: no bytecode cache, and no clash with an importable name."""
+    from analysis.custom import CustomMetric
+
     module = types.ModuleType(f"decodelab_plugin_{xxhash.xxh3_64_hexdigest(bytes(path) + source)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module

@@ -6,28 +6,19 @@ import datetime
 import functools
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from analysis import AnalysisError
-from experiments.config import CallSettings, Config, MetricSettings
+from experiments.config import Config, MetricSettings
 from experiments.errors import ExperimentError
 from experiments.lineup import Lineup
+from experiments.prompts import Prompt, frame
 from experiments.sources import Record
 from experiments.variants import Variant
-from lm import Checkpoint
 from lm.tokenizer import Tokenizer
 
 # As in the code of Holtzman et al., a first paragraph of this many tokens or more drops its document.
 _PARAGRAPH_LIMIT = 40
 _BLANK_LINE_AFTER_TEXT = re.compile(r"\S[ \t\r]*\n[ \t\r]*\n")
-
-
-class Prompt(NamedTuple):
-    prompt_id: int
-    """The record's position in the source, from 0."""
-    tokens: list[int]
-    human: list[int] | None
-    """What followed in the document, cut to `max_new_tokens`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,17 +107,6 @@ def read_answer(settings: MetricSettings, record: Record, field: str) -> str:
     except AnalysisError as error:
         raise ExperimentError(f"{record.place}: {error}") from None
     return answer
-
-
-def frame(checkpoint: Checkpoint, settings: CallSettings, text: str, prefill: str, now: datetime.datetime) -> list[int]:
-    """The ids of `text`, as a chat message if so asked, and then of the prefill."""
-    tokenizer = checkpoint.tokenizer
-    if not settings.chat:
-        return tokenizer.start_ids + tokenizer.encode(text + prefill)
-    chat = checkpoint.chat_template
-    return tokenizer.encode(
-        chat.render(text, system=settings.system, prefill=prefill, options=settings.chat_options, now=now)
-    )
 
 
 def _first_paragraph(ids: list[int], tokenizer: Tokenizer) -> int:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 import decoding
 from analysis.catalogue import find_metric
-from analysis.texts import HUMAN
+from analysis.keys import HUMAN
 from experiments.config_files import Section
 from experiments.plugins import Plugins
 

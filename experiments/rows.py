@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import lm
-from analysis.texts import HUMAN
+from analysis.keys import HUMAN
 from decoding import Generation
 from decoding.engine import Decoder
 from experiments.batches import BatchDecoder

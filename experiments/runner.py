@@ -11,9 +11,9 @@ import pandas as pd
 
 import analysis
 from analysis import Measurements
+from analysis.keys import CELL, HUMAN
 from analysis.measurement import METRICS_CSV
 from analysis.run_folder import Place
-from analysis.texts import CELL, HUMAN
 from decoding.search.method import method_of
 from experiments import manifest
 from experiments.config import Config

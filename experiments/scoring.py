@@ -10,10 +10,11 @@ from pydantic import Field
 
 import analysis
 import decoding
+from analysis.keys import HUMAN
 from analysis.run_folder import read_generations
-from analysis.texts import HUMAN
 from experiments import manifest
-from experiments.config import DEFAULT_METRICS, MODEL_PATHS, MetricSettings, Names
+from experiments.call_settings import Names
+from experiments.config import DEFAULT_METRICS, MODEL_PATHS, MetricSettings
 from experiments.config_files import anchored, read_config, to_yaml, validate
 from experiments.errors import ExperimentError
 from experiments.folders import exclusive
@@ -21,7 +22,7 @@ from experiments.imported import Imported, read_imported
 from experiments.measurer import Measurer, encode_prompt, require_room
 from experiments.model_outputs import ModelOutputs
 from experiments.progress import stderr
-from experiments.prompts import read_answer
+from experiments.prompter import read_answer
 from experiments.runner import RunResult
 from experiments.sources import anchor_source
 from experiments.store import RunFolder, digest, generations_table

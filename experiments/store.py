@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from analysis import Measurements
-from analysis.plain_text import to_csv
+from analysis.csv_files import to_csv
 from analysis.run_folder import (
     FORMAT,
     Place,

@@ -5,12 +5,13 @@ import datetime
 import itertools
 from collections.abc import Iterable, Sequence
 
-from analysis.texts import HUMAN
+from analysis.keys import HUMAN
 from experiments.config import Config
 from experiments.lineup import Lineup
 from experiments.memory import Footprint
 from experiments.planner import Block, RowKey, plan_blocks, row_keys, split_evenly
-from experiments.prompts import Prompt, Prompter, PromptSet
+from experiments.prompter import Prompter, PromptSet
+from experiments.prompts import Prompt
 from experiments.sources import read_records
 from experiments.store import RunFolder, digest
 from experiments.variants import Variant

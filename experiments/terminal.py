@@ -1,23 +1,19 @@
-"""Shows streams, inspections and lists on standard output. A model's text is never read as markup or control codes."""
+"""Shows streams and inspections on standard output. A model's text is never read as markup or control codes."""
 
-import inspect
 import math
-import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from rich.bar import Bar
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from analysis.catalogue import METRICS
 from analysis.plain_text import printable
-from decoding.catalogue import BUILTIN
-from experiments.config_files import BUNDLED
-from experiments.inspection import Inspection
-from experiments.plugins import Plugins
 from experiments.streaming import Fragment
-from experiments.training.config import BUNDLED as BUNDLED_TRAINING
+
+if TYPE_CHECKING:
+    from experiments.inspection import Inspection
 
 # From Okabe and Ito's colour-blind-safe palette, each for probabilities from the number before it.
 _COLOURS = [(0.5, "#56B4E9"), (0.1, "#009E73"), (0.01, "#E69F00"), (0.0, "#D55E00")]
@@ -25,7 +21,7 @@ _COLOURS = [(0.5, "#56B4E9"), (0.1, "#009E73"), (0.01, "#E69F00"), (0.0, "#D55E0
 
 def print_stream(fragments: Iterable[Fragment], *, colour: bool) -> None:
     """In a pipe and without `colour`, exactly the text and a newline."""
-    console = _console(force_terminal=colour or None)
+    console = stdout(force_terminal=colour or None)
     for fragment in fragments:
         text = printable(fragment) if console.is_terminal else fragment
         if colour:
@@ -36,8 +32,8 @@ def print_stream(fragments: Iterable[Fragment], *, colour: bool) -> None:
     print()
 
 
-def print_inspection(inspection: Inspection, top: int) -> None:
-    console = _console()
+def print_inspection(inspection: "Inspection", top: int) -> None:
+    console = stdout()
     console.print(f"Prompt, {len(inspection.prompt)} tokens:", style="bold")
     console.print("  ".join(f"{row.text!r}={row.id}" for row in inspection.prompt.itertuples()))
     for label, tokens in inspection.stages:
@@ -52,33 +48,5 @@ def print_inspection(inspection: Inspection, top: int) -> None:
         console.print(table)
 
 
-def print_lists(kinds: Iterable[str], plugins: Plugins) -> None:
-    pieces = [*BUILTIN.values(), *plugins.rules.values()]
-    configs = [("run", BUNDLED), ("train", BUNDLED_TRAINING)]
-    lists = {
-        "strategies": [("sample", "Draw from the model's own distribution.")]
-        + [(p.usage(), _summary(p)) for p in pieces],
-        "metrics": [
-            (name, metric.summary or _summary(getattr(metric.compute, "func", metric.compute)))
-            for name, metric in (METRICS | plugins.metrics).items()
-        ],
-        "configs": [
-            (f"{command} {path.stem}", " ".join(re.findall(r"^# (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)))
-            for command, folder in configs
-            for path in sorted(folder.glob("*.yaml"))
-        ],
-    }
-    console = _console()
-    for kind in kinds:
-        table = Table(Column(kind.capitalize(), max_width=40, overflow="fold"), "", box=None, pad_edge=False)
-        for entry in lists[kind]:
-            table.add_row(*map(Text, entry))
-        console.print(table, "")
-
-
-def _summary(documented: object) -> str:
-    return (inspect.cleandoc(documented.__doc__ or "")).partition("\n")[0]
-
-
-def _console(force_terminal: bool | None = None) -> Console:
+def stdout(force_terminal: bool | None = None) -> Console:
     return Console(force_terminal=force_terminal, markup=False, emoji=False, highlight=False)

@@ -9,9 +9,9 @@ from matplotlib import ticker
 from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.figures.values import shown
+from analysis.keys import HUMAN, KEY
 from analysis.layout import heading
-from analysis.results import KEY, Results
-from analysis.texts import HUMAN
+from analysis.results import Results
 
 _MOST_NAMED = 12
 

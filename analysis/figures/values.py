@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from analysis.figures import style
 from analysis.figures.style import Plate
+from analysis.keys import HUMAN, KEY
 from analysis.layout import heading
-from analysis.results import KEY, Results
+from analysis.results import Results
 from analysis.tables import parameter
-from analysis.texts import HUMAN
 
 _MOST_CELLS = 24
 _MOST_LINES = 10

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from analysis.estimate import Estimate, of_corpus
+from analysis.keys import HUMAN
 from analysis.resampling import Values
-from analysis.texts import HUMAN, Ids, Texts
+from analysis.texts import Ids, Texts
 
 _SEEDS = 5
 # The defaults of the authors' package, mauve-text.

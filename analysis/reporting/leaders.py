@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from analysis.keys import HUMAN, KEY
 from analysis.layout import heading, number
-from analysis.results import KEY, Results
+from analysis.results import Results
 from analysis.tables import distances
-from analysis.texts import HUMAN
 
 _NAMED = 3
 _FEATURED = 4

@@ -11,13 +11,13 @@ import pandas as pd
 from analysis import best_of_n, frontier
 from analysis.figures import heat_maps, style, tokens, tradeoffs, values
 from analysis.figures.style import Plate
+from analysis.keys import CELL, HUMAN
 from analysis.plain_text import printable
 from analysis.reporting import leaders, samples
 from analysis.reporting.unfinished import estimates_so_far
 from analysis.results import Folders, Results, Run
 from analysis.run_folder import Place, as_path, read_generations, read_parquet, remove_figures
 from analysis.tables import wide_layout
-from analysis.texts import CELL, HUMAN
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),

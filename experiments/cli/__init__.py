@@ -1,5 +1,6 @@
 """The `decodelab` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import gc
 import io
 import signal
 import sys
@@ -7,6 +8,9 @@ import sys
 import typer
 
 from experiments.cli import probes, results, single, studies, training
+
+# At Python's default of 700, imports and tracing spend a sixth of their time looking for garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="Evaluate decoding strategies for language models, from a config to a table.",
@@ -26,6 +30,7 @@ app.add_typer(probes.app, name="probe")
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model writes more than a legacy locale can show

@@ -30,7 +30,7 @@ def table(
     """Print the table of one or more runs."""
     with explained(resumable=False):
         from analysis import tables
-        from analysis.plain_text import to_csv
+        from analysis.csv_files import to_csv
         from analysis.results import Results
 
         results, axes = Results.load(folders).only(listed(metrics)), listed(pivot)
@@ -64,7 +64,7 @@ def compare(
     """Test strategies against a baseline, find the frontier, and compare families at equal tuning budgets."""
     with explained(resumable=False):
         from analysis.comparison import compare_results, comparison_layouts
-        from analysis.plain_text import to_csv
+        from analysis.csv_files import to_csv
         from analysis.results import Results
 
         results = Results.load(folders)

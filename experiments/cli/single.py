@@ -97,7 +97,7 @@ def list_(
 ) -> None:
     """List the strategies, the metrics and the bundled configs."""
     with explained(resumable=False):
+        from experiments.listing import print_lists
         from experiments.plugins import load_plugins
-        from experiments.terminal import print_lists
 
         print_lists([kind] if kind else list(Listing), load_plugins(plugins or ()))

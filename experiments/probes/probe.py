@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from analysis.csv_files import to_csv
 from analysis.figures import style
 from analysis.layout import Entry, Layout
-from analysis.plain_text import to_csv
 from experiments.folders import write_text
 
 

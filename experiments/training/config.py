@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from experiments.config import CountOrAuto, DType, anchor_model
+from experiments.call_settings import CountOrAuto, DType
+from experiments.config import anchor_model
 from experiments.config_files import Anchor, Section, locate, read_config
 from experiments.sources import Source, anchor_source
 

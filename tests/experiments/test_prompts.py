@@ -3,7 +3,7 @@ import pytest
 import lm
 from experiments.config import Config, Data
 from experiments.lineup import Lineup
-from experiments.prompts import Prompter
+from experiments.prompter import Prompter
 from experiments.sources import Record, read_records
 from tests.tiny import EOS
 
