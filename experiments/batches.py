@@ -19,9 +19,9 @@ from experiments.progress import Advance
 from experiments.prompts import Prompt
 
 T = TypeVar("T")
-# XLA's CPU backend gives attention and sampling one thread, so two halves side by side keep more cores busy. Halves
-# of fewer rows lose more than that in their matrix products.
-_ROWS_TO_HALVE_ON_CPU = 192
+# XLA's CPU backend gives sampling and small operations one thread, so two halves side by side keep more cores busy.
+# Halves of fewer rows lose more than that, since each reads all the weights.
+_ROWS_TO_HALVE_ON_CPU = 32
 
 
 class _Piece(NamedTuple):

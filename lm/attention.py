@@ -125,14 +125,17 @@ def _times_shared(x: Float[Array, "p c h g i"], shared: Float[Array, "p h i o"])
     Spelled as a plain batched matrix product, which XLA runs three times as fast on CPU as the 5-axis einsum.
     """
     p, c, h, g, _ = x.shape
-    product = contract("phri,phio->phro", x.swapaxes(1, 2).reshape(p, h, c * g, -1), shared)
+    product = _times(x.swapaxes(1, 2).reshape(p, h, c * g, -1), shared)
     return product.reshape(p, h, c, g, -1).swapaxes(1, 2)
 
 
 def _times_own(x: Float[Array, "p c h g i"], own: Float[Array, "pc h i o"]) -> Float[Array, "p c h g o"]:
     """Multiply each row by its own keys or values."""
-    rows = jax.lax.collapse(x, 0, 2)
-    if x.shape[3] == 1 and tuned_for_cpu(own):
+    return _times(jax.lax.collapse(x, 0, 2), own).reshape(*x.shape[:-1], -1)
+
+
+def _times(x: Float[Array, "a h r i"], stored: Float[Array, "a h i o"]) -> Float[Array, "a h r o"]:
+    if x.shape[2] == 1 and tuned_for_cpu(stored):
         # XLA gives the product of a vector and a matrix one thread, and this sum all of them.
-        return (rows.swapaxes(2, 3) * own).sum(axis=2).reshape(*x.shape[:-1], -1)
-    return contract("rhgi,rhio->rhgo", rows, own).reshape(*x.shape[:-1], -1)
+        return (x.swapaxes(2, 3) * stored).sum(axis=2, keepdims=True)
+    return contract("ahri,ahio->ahro", x, stored)

@@ -17,7 +17,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
 }
 _INITIAL_STD = 0.02
-_FEW_ROWS = 128
+_FEW_ROWS = 64
+_LANES = 16  # floats in a vector register
 
 
 def contract(equation: str, x: Array, stored: Array) -> Array:
@@ -36,7 +37,8 @@ def _product(x: Float[Array, "rows inputs"], weight: Float[Array, "outputs input
     if len(x) > _FEW_ROWS or not tuned_for_cpu(weight):
         return contract("ri,oi->ro", x, weight)
     barrier = jax.lax.optimization_barrier  # or XLA would swap the sides back
-    return barrier(contract("oi,ir->or", weight, barrier(x.T))).T
+    columns = jnp.pad(x.T, [(0, 0), (0, -len(x) % _LANES if 2 * len(x) > _LANES else 0)])
+    return barrier(contract("oi,ir->or", weight, barrier(columns))).T[: len(x)]
 
 
 class Linear(nnx.Module):
