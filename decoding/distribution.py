@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from decoding.rule import Logits
 
 _UNDERFLOW = -200.0  # exp of this is zero in float32; flooring -inf to it avoids 0 * inf
-_STRANDS = 16
+_STRANDS, _SHORTEST_STRAND = 16, 256
 
 
 class Softmax(NamedTuple):
@@ -46,5 +46,7 @@ def sum_where(weights: ArrayLike, scores: Float[Array, "vocab"], holds: Callable
     def selected(start: int, end: int | None) -> Array:
         return jnp.where(holds(scores[start:end]), each[start:end], 0)
 
+    if length < _SHORTEST_STRAND:
+        return selected(0, None).sum()
     strands = (selected(n * length, (n + 1) * length) for n in range(1, _STRANDS))
     return sum(strands, selected(0, length)).sum() + selected(_STRANDS * length, None).sum()
