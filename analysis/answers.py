@@ -33,7 +33,7 @@ class Task:
     def __post_init__(self) -> None:
         try:
             re.compile(self.pattern or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise AnalysisError(f"the answer pattern {self.pattern!r} is not a regular expression: {error}") from None
 
     def find(self, text: str) -> Answer | None:

@@ -11,6 +11,9 @@ class AnalysisError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that there is no such thing, and what there is."""
     names = list(dict.fromkeys(known))
-    nearest = difflib.get_close_matches(name, names, n=1)
-    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-    return f"unknown {kind} {name!r}. {hint}The choices are {', '.join(names[:60]) or 'none'}"
+    return f"unknown {kind} {name!r}. {nearest(name, names)}The choices are {', '.join(names[:60]) or 'none'}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest name, if one is close."""
+    return "".join(f"Did you mean {match!r}? " for match in difflib.get_close_matches(name, list(known), n=1))

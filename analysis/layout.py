@@ -81,9 +81,14 @@ class Layout:
         return table
 
 
+def scaled(values: Any, style: Any) -> Any:
+    """With a fraction as a percentage, if the metric is shown as one. `style` is a row of its estimates."""
+    return values * (100 if style["is_percent"] else 1)
+
+
 def number(value: float, style: Any, sign: str = "") -> str:
-    """A metric's value as tables show it. `style` is a row of estimates of that metric."""
-    return "n/a" if math.isnan(value) else f"{value * (100 if style['is_percent'] else 1):{sign}z.{style['decimals']}f}"
+    """A metric's value as tables show it."""
+    return "n/a" if math.isnan(value) else f"{scaled(value, style):{sign}z.{style['decimals']}f}"
 
 
 def bounds(low: float, high: float, style: Any) -> str:

@@ -70,8 +70,7 @@ def read_parquet(path: Path, columns: Sequence[str] | None = None, **among: Sequ
         options = {"filesystem": filesystem, "partitioning": None, "page_checksum_verification": True}
         return pq.read_table(source, columns=columns, filters=filters, **options)
     except (OSError, pa.ArrowInvalid) as error:
-        fix = "Restore it" if path.name == "prompts.parquet" else "Delete it and run again, which makes it anew"
-        raise AnalysisError(f"{path} is missing or damaged ({error}). {fix}") from None
+        raise AnalysisError(f"{path} is missing or damaged ({error}). Run again, which makes it anew") from None
 
 
 def read_generations(folder: Path, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import HUMAN, KEY
-from analysis.layout import Entry, Layout, bounds, heading, number
+from analysis.layout import Entry, Layout, bounds, heading, number, scaled
 from analysis.results import Folders, Results
 
 _BOLD = "Bold is closest to human, or best where a metric has an ideal."
@@ -159,7 +159,7 @@ def _entry(row: Any, intervals: bool) -> Entry:
 
 def _decimals(rows: pd.DataFrame) -> int:
     """How many decimals a paper gave a metric."""
-    values = rows["published"] * (100 if rows["is_percent"].iloc[0] else 1)
+    values = scaled(rows["published"], rows.iloc[0])
     return max(len(f"{value:f}".rstrip("0").partition(".")[2]) for value in values)
 
 

@@ -3,13 +3,13 @@
 import ast
 import difflib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from decoding.catalogue import BUILTIN
 from decoding.errors import StrategyError
 from decoding.piece import Piece
-from decoding.strategy import Grid, Strategy, Term
+from decoding.strategy import Grid, Strategy, Term, chained
 
 Strategies = str | Strategy | Iterable["Strategies"]
 
@@ -17,6 +17,7 @@ Known = Mapping[str, type[Piece]]
 
 SAMPLE = Grid([Strategy()])
 MAX_RULES = 64
+MAX_CHARACTERS = 200_000
 
 
 def parse(strategies: Strategies, rules: Known | None = None) -> Grid:
@@ -35,20 +36,34 @@ def parse(strategies: Strategies, rules: Known | None = None) -> Grid:
 
 
 def _syntax(expression: str) -> ast.expr:
-    if expression.count("|") >= MAX_RULES:
-        raise StrategyError(f"a chain may hold at most {MAX_RULES} rules")
+    if len(expression) > MAX_CHARACTERS:
+        raise StrategyError(f"an expression may have at most {MAX_CHARACTERS:,} characters")
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(expression.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = getattr(error, "msg", "it is not an expression")
+        reason = getattr(error, "msg", "it is not an expression, or is nested too deeply")
         raise StrategyError(f"{reason}. Write it like temperature(0.9) | top_p([0.9, 0.95])") from None
 
 
 def _chain(node: ast.expr, known: Known) -> Grid:
+    return chained(_link(link, known) for link in _links(node))
+
+
+def _links(node: ast.expr) -> Iterator[ast.expr]:
+    """What stands between the bars, from left to right."""
+    pending, bars = [node], 0
+    while pending:
+        if not (isinstance(node := pending.pop(), ast.BinOp) and isinstance(node.op, ast.BitOr)):
+            yield node
+        elif (bars := bars + 1) < MAX_RULES:
+            pending += [node.right, node.left]
+        else:
+            raise StrategyError(f"a chain may hold at most {MAX_RULES} rules")
+
+
+def _link(node: ast.expr, known: Known) -> Grid:
     match node:
-        case ast.BinOp(left, ast.BitOr(), right):
-            return _chain(left, known) | _chain(right, known)
         case ast.Name(name):
             return _term(name, [], {}, known)
         case ast.Call(ast.Name(name), args, keywords):
@@ -74,7 +89,7 @@ def _term(name: str, args: list[Any], named: dict[str, Any], known: Known) -> Gr
 
 def _literal(node: ast.expr) -> Any:
     try:
-        value = ast.literal_eval(node)
+        repr(value := ast.literal_eval(node))  # a label must spell it, and Python spells no number of 4,300 digits
     except (ValueError, TypeError, RecursionError, OverflowError):
         raise StrategyError("an argument must be a plain value, or a list of them for a grid. Quote text") from None
     for part in ast.walk(node):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import inspect
 import itertools
 import math
@@ -75,12 +76,12 @@ class Grid:
     """Distinct strategies, in order. `a | b` chains each cell of `a` with each cell of `b`."""
 
     def __init__(self, cells: Iterable[Strategy]) -> None:
-        self._cells = tuple(dict.fromkeys(cells))
-        _check_size(len(self._cells))
+        given = list(itertools.islice(cells, MAX_CELLS + 1))
+        _check_size(len(given))
+        self._cells = tuple(dict.fromkeys(given))
 
     def __or__(self, other: "Grid") -> "Grid":
-        _check_size(len(self) * len(other))
-        return Grid(first.then(second) for first in self for second in other)
+        return chained([self, other])
 
     def __iter__(self) -> Iterator[Strategy]:
         return iter(self._cells)
@@ -119,6 +120,15 @@ class Term:
         return Grid(Strategy((piece,)) if isinstance(piece, Rule) else Strategy((), piece) for piece in pieces)
 
 
+def chained(grids: Iterable[Grid]) -> Grid:
+    """`a | b | ...`, refused as soon as it would be too large."""
+    links: list[Grid] = []
+    for grid in grids:
+        links.append(grid)
+        _check_size(math.prod(map(len, links)))
+    return Grid(functools.reduce(Strategy.then, cells) for cells in itertools.product(*links))
+
+
 def _check_size(cells: int) -> None:
     if cells > MAX_CELLS:
-        raise StrategyError(f"the grid has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+        raise StrategyError(f"the grid has {cells:,} cells or more, and the limit is {MAX_CELLS:,}")

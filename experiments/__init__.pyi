@@ -5,7 +5,8 @@ from .notebook import Model
 from .runner import RunResult, run
 from .scoring import score
 from .training.config import TrainConfig, load_train_config
-from .training.trainer import TrainResult, export, train
+from .training.exporting import export
+from .training.trainer import TrainResult, train
 
 __all__ = [
     "Config",

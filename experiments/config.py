@@ -12,6 +12,7 @@ import decoding
 from analysis.answers import Task
 from analysis.catalogue import find_metric, samples_needed
 from analysis.metric import Metric
+from decoding.strategy import MAX_CELLS
 from experiments.call_settings import CallSettings, CountOrAuto, DType, Names, count_or
 from experiments.config_files import BUNDLED, Anchor, Section, locate, read_config
 from experiments.plugins import Plugins, load_plugins
@@ -20,6 +21,7 @@ from experiments.sources import Source, anchor_source
 from experiments.variants import Choices, Variant, expand
 
 DEFAULT_METRICS = ["perplexity", "self_bleu4", "zipf", "repetition"]
+_MOST_ROWS_A_PROMPT = 1_000_000
 _QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 
 
@@ -108,7 +110,11 @@ class Config(MetricSettings, CallSettings):
     def _keys_agree(self) -> Self:
         if self.revision and len(self.model) > 1:
             raise ValueError("revision pins one model. In a list, write each as owner/name@revision")
-        self.cells  # noqa: B018 (raises if a strategy is faulty)
+        cells = len(self.cells) * len(self.variants) * len(self.model)
+        if cells > MAX_CELLS:
+            raise ValueError(f"models, variants and strategies give {cells:,} cells, and the limit is {MAX_CELLS:,}")
+        if (rows := cells * self.samples) > _MOST_ROWS_A_PROMPT:
+            raise ValueError(f"cells times samples is {rows:,}, and the limit is {_MOST_ROWS_A_PROMPT:,}")
         wrapped = any(variant.template or variant.prefill for variant in self.variants)
         if self.data.prompt_tokens == 0 and (self.chat or wrapped):
             raise ValueError("data.prompt_tokens: 0 leaves no text for chat, a template or a prefill")

@@ -1,15 +1,14 @@
-"""Reads a config's YAML, applies `--set`, and checks the result against a typed schema."""
+"""Finds a config, applies `--set`, and checks the result against a typed schema."""
 
-import difflib
-import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
-import yaml
 
+from analysis.errors import nearest
 from experiments.errors import ExperimentError
+from experiments.yaml_text import dump_yaml, parse_yaml, read_yaml
 
 BUNDLED = Path(__file__).parent / "configs"
 
@@ -24,8 +23,7 @@ class Section(pydantic.BaseModel):
     def _known_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key), list(cls._keys()), n=1)
-                hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+                hint = nearest(str(key), cls._keys())
                 raise ValueError(f"unknown key {key!r}. {hint}The keys are {', '.join(cls.model_fields)}")
         return values
 
@@ -42,26 +40,6 @@ Anchor = Callable[[str, Path], str]
 """Makes a value absolute against a folder, if it is a relative path."""
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, and reads `3e-4` as the number it is in YAML 1.2."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
 def locate(name: str | Path, bundled: Path) -> Path:
     """The file `name`, or else the config of that name in the folder `bundled`."""
     if Path(name).is_file():
@@ -70,13 +48,6 @@ def locate(name: str | Path, bundled: Path) -> Path:
     if name in names:
         return bundled / f"{name}.yaml"
     raise ExperimentError(f"config {str(name)!r} is neither a file nor a bundled config ({', '.join(names)})")
-
-
-def read_yaml(path: Path) -> dict[Any, Any]:
-    values = _parse(path.read_bytes(), str(path))
-    if not isinstance(values, dict):
-        raise ExperimentError(f"{path} must hold lines of the form `key: value`")
-    return values
 
 
 def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Mapping[str, Anchor]) -> S:
@@ -98,7 +69,7 @@ def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Ma
             section = section[parent]
             if not isinstance(section, dict):
                 raise ExperimentError(f"--set {override}: {parent} has no keys of its own")
-        section[last] = anchored(_parse(text, f"--set {key}"), Path.cwd(), paths, key.strip())
+        section[last] = anchored(parse_yaml(text, f"--set {key}"), Path.cwd(), paths, key.strip())
     return validate(schema, values)
 
 
@@ -112,29 +83,23 @@ def validate(schema: type[S], values: dict[str, Any]) -> S:
 
 def to_yaml(config: Section) -> str:
     """The config with all its defaults written out."""
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-
-
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{origin}, line {mark.line + 1}" if mark else origin
-        problem = getattr(error, "problem", None) or error
-        raise ExperimentError(
-            f"{place}: {problem}. This must be UTF-8 YAML: indent with spaces, and put quotes around a value "
-            "that holds brackets, commas or a colon"
-        ) from None
+    return dump_yaml(config.model_dump(mode="json"))
 
 
 def anchored(value: Any, folder: Path, paths: Mapping[str, Anchor], key: str = "") -> Any:
     """`value`, which stands under `key`, with its paths made absolute."""
     if isinstance(value, dict) and any(not key or path.startswith(f"{key}.") for path in paths):
         return {k: anchored(v, folder, paths, f"{key}.{k}" if key else str(k)) for k, v in value.items()}
-    if key in paths and isinstance(value, list):
-        return [paths[key](entry, folder) if isinstance(entry, str) else entry for entry in value]
-    return paths[key](value, folder) if key in paths and isinstance(value, str) else value
+    if key not in paths:
+        return value
+
+    def anchor(entry: Any) -> Any:
+        try:
+            return paths[key](entry, folder) if isinstance(entry, str) else entry
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ExperimentError(f"{key}: {entry[:80]!r} cannot be a path ({str(error)[:80]})") from None
+
+    return list(map(anchor, value)) if isinstance(value, list) else anchor(value)
 
 
 def _explain(fault: Any) -> str:

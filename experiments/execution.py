@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from rich.console import Console
 
 from decoding.engine import Decoder
+from experiments import interruption
 from experiments.config import Config
 from experiments.planner import cost
 from experiments.progress import token_progress
@@ -23,8 +24,9 @@ def carry_out(config: Config, work: Work, load: Callable[[], Decoder], folder: R
     maker = RowMaker(arm.lineup, load(), arm.variant.name)
 
     def store(rows: Iterable[Row]) -> None:
-        new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
-        folder.add(work.plan, new)
+        with interruption.writing:
+            new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
+            folder.add(work.plan, new)
 
     if work.humans:
         with token_progress(console, "Scoring human text", sum(map(len, work.humans))) as advance:

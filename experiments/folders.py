@@ -12,7 +12,7 @@ import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.run_folder import is_local, read_manifest
+from analysis.run_folder import is_local, parts, read_manifest
 from experiments.errors import ExperimentError
 
 
@@ -27,6 +27,9 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
         (partial.replace if is_local(path) else partial.rename)(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -47,6 +50,20 @@ def write_json(path: Path, value: Any) -> None:
 def write_parquet(path: Path, table: pa.Table) -> None:
     with atomic(path) as file:
         pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+
+
+def set_aside_damaged(folder: Path) -> list[Path]:
+    """Hide the Parquet files of a folder that no longer read, so that their work is done again. Return their paths."""
+    damaged = []
+    for part in parts(folder):
+        with contextlib.suppress(FileNotFoundError):  # another worker was first
+            content = part.read_bytes()  # apart from parsing, since a failing disk or network is no damage
+            try:
+                pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read().validate(full=True)
+            except (OSError, ValueError, pa.ArrowException):
+                part.rename(part.with_name(f".{part.name}.damaged"))
+                damaged.append(part)
+    return damaged
 
 
 def read_marker(path: Path, newest_format: int) -> dict[str, Any] | None:

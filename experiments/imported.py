@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from analysis.keys import HUMAN
 from experiments.errors import ExperimentError
-from experiments.sources import Record, Source, read_records, stem
+from experiments.records import Record
+from experiments.sources import Source, read_records, stem
 
 # As a spreadsheet or pandas may write it.
 _WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
@@ -56,16 +57,16 @@ def _read(file: str, strategy: str | None, limit: int | None) -> Iterator[Import
             return
         yield Imported(
             record,
-            strategy or (record.text("strategy", numbers=True) if filled["strategy"] else stem(file)),
+            strategy or (record.text("strategy", numbers=True).strip() if filled["strategy"] else stem(file)),
             record.text("prompt") if record.has("prompt") else "",
-            record.text("prompt_id", numbers=True) if filled["prompt_id"] else None,
+            record.text("prompt_id", numbers=True).strip() if filled["prompt_id"] else None,
         )
 
 
 def _number_prompts(rows: list[Imported]) -> Iterator[Imported]:
     """By `prompt_id`, or else by the prompt's text, or else by position within the strategy."""
     given = sorted({row.given_id for row in rows if row.given_id is not None})
-    whole = [_WHOLE_NUMBER.fullmatch(name.strip()) for name in given]
+    whole = [_WHOLE_NUMBER.fullmatch(name) for name in given]
     numbers = [int(match[1]) for match in whole if match] if all(whole) else range(len(given))
     by_id = dict(zip(given, numbers, strict=True))
     unused = itertools.count(max(numbers, default=-1) + 1)

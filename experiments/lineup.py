@@ -32,9 +32,9 @@ class Lineup:
         for name, helper in self.helpers.items():
             if not helper.tokenizer.same_tokens(checkpoint.tokenizer):
                 raise ExperimentError(f"{name} cannot assist {checkpoint.name}: their tokenizers differ")
-        self._dtype = dtype
-        weights = sum(own.weight_bytes(dtype) for own in (checkpoint, *self.helpers.values()))
-        self.placement = Placement.fitting(weights, weight_shards)
+        self.dtype = dtype
+        self.weight_bytes = sum(own.weight_bytes(dtype) for own in (checkpoint, *self.helpers.values()))
+        self.placement = Placement.fitting(self.weight_bytes, weight_shards)
         for rules in {jax.tree.structure(cell.rules): cell.rules for cell in cells}.values():
             chain.rehearse(rules, self.vocabulary, checkpoint.eos_ids)
 
@@ -56,7 +56,7 @@ class Lineup:
             )
 
     def load(self, checkpoint: Checkpoint) -> Transformer:
-        return checkpoint.load(self._dtype, self.placement)
+        return checkpoint.load(self.dtype, self.placement)
 
     def decoder(self, load: Callable[[Checkpoint], Transformer] | None = None) -> Decoder:
         """`load` stands in for the method of that name, where models are kept between calls."""

@@ -1,17 +1,15 @@
-"""Records how a run was made, and refuses a config under which its stored rows would be stale."""
+"""Records how a run was made."""
 
 import datetime
 import importlib.metadata
 import platform
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 from experiments.config import Config
-from experiments.errors import ExperimentError
-from experiments.store import RunFolder, digest
+from experiments.store import digest
 from experiments.study import Arm
 from lm import Checkpoint
 from lm.parameters import resolve_dtype
@@ -82,47 +80,10 @@ def identify(checkpoint: Checkpoint, dtype: str, weights: bool) -> dict[str, Any
     }
 
 
-def refuse_stale(folder: RunFolder, new: dict[str, Any], arms: Sequence[Arm]) -> None:
-    """Raise if the folder's rows are not what the manifest `new` would make."""
-    if not (folder.parts() and (old := folder.manifest())):
-        return
-    differences = changed(old["settings"], new["settings"])
-    for name, model in old["models"].items():
-        if name in new["models"]:
-            differences += _changed_model(name, model, new["models"][name])
-        else:
-            differences.append(f"model: {name} is no longer listed. To add a model, list both")
-    labels = " | ".join(
-        {label for arm in old["prompts"] for label, _, _ in folder.stored(arm["model"], arm["variant"])}
-    )
-    for name in old["helpers"].keys() & new["helpers"].keys():
-        differences += _changed_model(name, old["helpers"][name], new["helpers"][name]) if repr(name) in labels else []
-    for name, source in old["plugins"].items():
-        if new["plugins"].get(name, source) != source and re.search(rf"\b{name}\b", labels):
-            differences.append(f"plugins: the file that defines {name} has been edited")
-    if not differences and (prompts := _changed_prompts(folder, arms, new["data"]["limit"])):
-        differences = [prompts, *changed(old["data"], new["data"] | {"limit": old["data"]["limit"]}, "data.")]
-    refuse(f"the rows in {folder.path}", differences)
-
-
 def carry_over(previous: dict[str, Any] | None, new: dict[str, Any]) -> dict[str, Any]:
     """`new`, and what must still be known of rows that only earlier configs asked for."""
     kept = {key: (previous[key] if previous else {}) | new[key] for key in ("helpers", "plugins")}
-    prompts = {
-        (arm["model"], arm["variant"]): arm for arm in [*(previous["prompts"] if previous else []), *new["prompts"]]
-    }
-    return new | kept | {"prompts": list(prompts.values()), "environments": environments(previous)}
-
-
-def changed(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
-    """Say how the keys that both have differ."""
-    return [f"{prefix}{key} was {old[key]!r}, now {new[key]!r}" for key in old if key in new and old[key] != new[key]]
-
-
-def refuse(stored: str, differences: Sequence[str]) -> None:
-    if differences:
-        lines = "".join(f"  {difference}\n" for difference in differences)
-        raise ExperimentError(f"{stored} were made differently:\n{lines}Undo that, or choose another --out")
+    return new | kept | {"environments": environments(previous)}
 
 
 def _published(config: Config, arms: Sequence[Arm]) -> dict[str, Any] | None:
@@ -131,20 +92,3 @@ def _published(config: Config, arms: Sequence[Arm]) -> dict[str, Any] | None:
     settings["data"]["limit"] = min(len(arm.prompts) for arm in arms)
     labels = [cell.label for cell in config.cells]
     return config.published.describe(settings, config.loaded_plugins, labels) if config.published else None
-
-
-def _changed_model(name: str, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Another commit with the same files is the same model."""
-    return changed(old, new | {"commit": old["commit"]}, f"{name}: ")
-
-
-def _changed_prompts(folder: RunFolder, arms: Sequence[Arm], limit: int | None) -> str | None:
-    """Stored and new prompts must agree as far as both go, and only `limit` may end the new ones early."""
-    for arm in arms:
-        stored = folder.prompts(**arm.key)
-        for old, new in zip(stored, arm.prompts, strict=False):
-            if old != new:
-                return f"{arm}: the prompt or continuation of record {min(old.prompt_id, new.prompt_id)} has changed"
-        if len(stored) > len(arm.prompts) != limit:
-            return f"{arm}: record {stored[len(arm.prompts)].prompt_id} no longer gives a prompt"
-    return None

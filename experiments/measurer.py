@@ -25,6 +25,7 @@ from lm.tokenizer import Tokenizer
 
 _ALWAYS_READ = [*CELL, "prompt_id", "sample", "tokens", "finish_reason"]
 _ADDED_HERE = {"answer", "answer_prob", "features"}
+_READ_FOR = {"scorer": ("logprobs", "features"), "feature_model": ("features",), "answer_pattern": ("answer",)}
 
 
 class Measurer:
@@ -54,6 +55,12 @@ class Measurer:
             "scorers": {other.name: manifest.identify(other, self._settings.dtype, True) for other in others},
             "measuring": self._settings.model_dump(include={"metrics", "samples", "answer_pattern", "confidence"}),
         }
+
+    def tell_idle_keys(self, console: Console) -> None:
+        """They are not refused, since one config often runs with several lists of metrics."""
+        for key, columns in _READ_FOR.items():
+            if getattr(self._settings, key) and not self._settings.reads(*columns):
+                console.print(f"{key} has no effect, since none of the metrics uses it.")
 
     def check_fit(self, writer: Checkpoint, prompt: list[int], new: int, place: str) -> None:
         """Refuse a text that is too long for a scorer, as far as its length under `writer`'s tokenizer tells."""

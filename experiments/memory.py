@@ -34,17 +34,16 @@ class Footprint(NamedTuple):
     per_row: int
 
     @classmethod
-    def of(cls, lineup: Lineup, dtype: str, width: int, max_new_tokens: int) -> "Footprint":
+    def of(cls, lineup: Lineup, width: int, max_new_tokens: int) -> "Footprint":
         """From shapes alone. Second models add their weights here, and their caches to their rows' `cost`."""
-        checkpoints = (lineup.checkpoint, *lineup.helpers.values())
-        models = [outline(checkpoint.architecture, resolve_dtype(dtype)) for checkpoint in checkpoints]
 
         def one_row(model: Transformer) -> tuple[Any, ...]:
             logits, prefix = model.prefill(jnp.zeros((1, width), jnp.int32), jnp.ones(1, jnp.int32))
             return logits, prefix, model.new_cache(prefix, 1, max_new_tokens)
 
-        logits, prefix, cache = jax.eval_shape(one_row, models[0])
-        return cls(_bytes(models), _bytes(prefix), _bytes(cache) + _LOGIT_COPIES * _bytes(logits))
+        model = outline(lineup.checkpoint.architecture, resolve_dtype(lineup.dtype))
+        logits, prefix, cache = jax.eval_shape(one_row, model)
+        return cls(lineup.weight_bytes, _bytes(prefix), _bytes(cache) + _LOGIT_COPIES * _bytes(logits))
 
     def of_batch(self, prompts: int, copies: int) -> int:
         return prompts * (self.per_prompt + copies * self.per_row)

@@ -61,7 +61,7 @@ class Model:
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
         made, cells, chosen, maker = self._prepare(texts, self._parse(strategies), prefill, settings)
         longest = max(len(prompt.tokens) for prompt in made)
-        footprint = Footprint.of(maker.lineup, self._dtype, longest, chosen.max_new_tokens)
+        footprint = Footprint.of(maker.lineup, longest, chosen.max_new_tokens)
         blocks = plan_blocks(
             made, cells, chosen.samples, footprint.batch_size(chosen, cells, maker.lineup.placement), ()
         )

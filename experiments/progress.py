@@ -4,9 +4,13 @@ import contextlib
 import datetime
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.text import Text
+
+from analysis.plain_text import printable
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -14,9 +18,14 @@ Advance = Callable[..., None]
 """Takes the tokens processed and the work finished since the last call, and optionally a `detail` to show."""
 
 
+class _Plain(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def stderr(quiet: bool = False) -> Console:
-    """A console that prints text as it is."""
-    return Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    """A console that prints text as it is, but for control characters."""
+    return _Plain(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 @contextlib.contextmanager
@@ -25,13 +34,13 @@ def token_progress(console: Console, title: str, total: int) -> Iterator[Advance
     started = printed = time.monotonic()
     all_tokens = all_work = 0
     columns = (
-        TextColumn(title),
+        TextColumn("{task.fields[title]}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TextColumn("{task.description}", markup=False),
     )
     with Progress(*columns, console=console, disable=not console.is_terminal or console.quiet) as bar:
-        task = bar.add_task("compiling", total=total)
+        task = bar.add_task("compiling", total=total, title=printable(title))
 
         def advance(tokens: int, work: int, detail: str = "") -> None:
             nonlocal all_tokens, all_work, printed

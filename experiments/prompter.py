@@ -12,7 +12,7 @@ from experiments.config import Config, MetricSettings
 from experiments.errors import ExperimentError
 from experiments.lineup import Lineup
 from experiments.prompts import Prompt, frame
-from experiments.sources import Record
+from experiments.records import Record
 from experiments.variants import Variant
 from lm.tokenizer import Tokenizer
 

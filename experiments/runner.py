@@ -23,6 +23,7 @@ from experiments.folders import exclusive
 from experiments.measurer import Measurer
 from experiments.planner import cost
 from experiments.progress import stderr
+from experiments.staleness import refuse_stale
 from experiments.store import RunFolder, digest
 from experiments.study import Arm, footprint, plan_of, plan_work, prepare_arms
 from experiments.workers import Shard
@@ -51,8 +52,10 @@ def run(config: Config, out: Place, *, shard: str | None = None, report: bool = 
         if config.data.limit and len(arm.prompts) < config.data.limit:
             console.print(f"That is fewer than data.limit ({config.data.limit:,}): the source has no more.")
     measurer = _measurer(config, arms)
+    measurer.tell_idle_keys(console)
     description = manifest.describe(config, arms, now, weights=True) | measurer.describe()
     with exclusive(folder.path, f"-{own.number}-of-{own.total}" * (own.total > 1)):
+        folder.repair(console.print)
         _begin(config, arms, folder, description)
         works = [plan_work(config, arm, folder, own) for arm in arms]
         for lineup, variants in itertools.groupby(works, key=lambda work: work.arm.lineup):
@@ -70,6 +73,8 @@ def run(config: Config, out: Place, *, shard: str | None = None, report: bool = 
         ]
         measurements = Measurements(*(pd.concat(tables, ignore_index=True) for tables in zip(*measured, strict=True)))
         folder.finish(measurements)
+        if own.total == 1:
+            folder.sweep()
         if report:
             analysis.report(folder.path)
     return RunResult(folder.path, measurements.cells, new_rows)
@@ -82,7 +87,7 @@ def dry_run(config: Config, out: Place) -> str:
     arms, cells = prepare_arms(config, now), config.cells
     _measurer(config, arms)
     lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
-    manifest.refuse_stale(folder, manifest.describe(config, arms, now, weights=False), arms)
+    refuse_stale(folder, manifest.describe(config, arms, now, weights=False), arms)
     for work in (plan_work(config, arm, folder) for arm in arms):
         sizes = footprint(config, work.arm)
         shapes = [(block.shape[0], cost(batch)) for block in work.blocks for batch in block.batches]
@@ -99,7 +104,7 @@ def dry_run(config: Config, out: Place) -> str:
 
 def _begin(config: Config, arms: Sequence[Arm], folder: RunFolder, description: dict[str, Any]) -> None:
     """Claim the folder before planning, so that no other config's rows can arrive that the plan has not seen."""
-    manifest.refuse_stale(folder, description, arms)
+    refuse_stale(folder, description, arms)
     deciding = [description[key] for key in ("settings", "models", "helpers", "plugins", "prompts")]
     claim = digest([deciding, [plan_of(config, arm)[0] for arm in arms]])
     description = manifest.carry_over(folder.manifest(), description) | {"claim": claim}

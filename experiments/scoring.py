@@ -76,6 +76,7 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
     if config.reads("features") and imported[0].strategy != HUMAN:
         raise ExperimentError("mauve needs human text. Give it as --reference FILE")
     checkpoint, measurer = Checkpoint(config.model), Measurer(config)
+    measurer.tell_idle_keys(console)
     scored, answers = config.reads("logprobs", "entropy", "answer_prob"), _answers(config, imported)
     rows = [_row(row, checkpoint) for row in imported]
     for row, source in zip(rows, imported, strict=True):
@@ -93,6 +94,7 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
     }
     with exclusive(folder.path):
         description["environments"] = manifest.environments(folder.manifest("score"))
+        folder.repair(console.print)
         _refuse_losses(folder, rows)
         prompts = [row | {"answer": answers.get(row["prompt_id"])} for row in reversed(rows)]
         folder.begin(description, to_yaml(config), _cells(config, rows), prompts)
@@ -108,6 +110,7 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
             folder.put(f"imported-{digest(strategy)}", table.take(positions))
         measurements = measurer.measure(frame, checkpoint, folder, console)
         folder.finish(measurements)
+        folder.sweep()
         if report:
             analysis.report(folder.path)
     return RunResult(folder.path, measurements.cells, 0)

@@ -1,29 +1,29 @@
 """Where documents come from: a file, a URL, a Hub dataset, or the built-in corpus."""
 
-import csv
-import decimal
 import lzma
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 import aiohttp
 import fsspec
 import pydantic
 
-from experiments import file_formats
 from experiments.config_files import Section
 from experiments.errors import ExperimentError
+from experiments.formats import READERS, SUFFIXES
+from experiments.formats.utf8 import Entries
 from experiments.python_docs import python_docs
+from experiments.records import Record
 
 _BUILTIN = "builtin:python-docs"
 _UNREADABLE = (
     OSError,
     EOFError,
-    csv.Error,
     aiohttp.ClientError,
     lzma.LZMAError,
     zipfile.BadZipFile,
@@ -57,36 +57,6 @@ class Source(Section):
         return self
 
 
-class Record(NamedTuple):
-    """One entry of a source."""
-
-    place: str
-    """Where a person would find it, for messages."""
-    fields: Mapping[str, Any]
-
-    def has(self, field: str) -> bool:
-        """Whether `field` is there, and neither null nor empty."""
-        return any(self.fields[key] not in (None, "") for key in self._keys(field))
-
-    def text(self, field: str, *, numbers: bool = False) -> str:
-        """The text in `field`, or with `numbers` a number too. A column's name may differ in case and spaces."""
-        if len(keys := self._keys(field)) != 1:
-            columns = ", ".join(repr(key[:40]) for key in list(self.fields)[:20])
-            raise ExperimentError(f"{self.place} has no column {field!r}. It has {columns}")
-        if type(value := self.fields[keys[0]]) in (int, float) and numbers:
-            return f"{decimal.Decimal(str(value)):f}"  # never 1e-05, whose last number is 5
-        if not isinstance(value, str):
-            raise ExperimentError(f"{self.place}: {field!r} must be text, not {repr(value)[:60]}")
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise ExperimentError(f"{self.place}: {field!r} holds half of a surrogate pair") from None
-        return value
-
-    def _keys(self, field: str) -> list[str]:
-        return [field] if field in self.fields else [key for key in self.fields if file_formats.same_name(key, field)]
-
-
 def anchor_source(source: str, folder: Path) -> str:
     """A local file as an absolute path. Other sources stay as they are."""
     local = source and "://" not in source and not source.startswith("builtin:") and _names_a_file(source, folder)
@@ -108,24 +78,24 @@ def stem(source: str) -> str:
 
 def _names_a_file(source: str, folder: Path) -> bool:
     explicit = "://" in source or source.startswith((".", "~")) or Path(source).is_absolute()
-    return explicit or _endings(source)[0] is not None or (folder / source).is_file()
+    return explicit or _endings(source)[0] is not None or os.path.isfile(folder / source)  # noqa: PTH113
 
 
 def _endings(source: str) -> tuple[str | None, str | None]:
     """The format and the compression that a file's name implies."""
     path = Path((urlsplit(source).path if "://" in source else source).lower())
     compression = fsspec.utils.infer_compression(path.name)
-    return file_formats.SUFFIXES.get(Path(path.stem).suffix if compression else path.suffix), compression
+    return SUFFIXES.get(Path(path.stem).suffix if compression else path.suffix), compression
 
 
-def _builtin_records(_: Source) -> file_formats.Entries:
+def _builtin_records(_: Source) -> Entries:
     return ((f"passage {number}", {"text": text}) for number, text in enumerate(python_docs()))
 
 
-def _file_records(source: Source) -> file_formats.Entries:
+def _file_records(source: Source) -> Entries:
     implied, compression = _endings(source.source)
     if not (name := source.format or implied):
-        formats = ", ".join(file_formats.READERS)
+        formats = ", ".join(READERS)
         raise ExperimentError(f"the name {source.source} does not tell its format. Set data.format to one of {formats}")
     # Not every web server answers range requests. Text is streamed; Parquet, which is read from its end, is fetched.
     web = source.source.startswith(("http://", "https://"))
@@ -133,17 +103,14 @@ def _file_records(source: Source) -> file_formats.Entries:
         filesystem, path = fsspec.url_to_fs(source.source, **({"client_kwargs": {"trust_env": True}} if web else {}))
         options: dict[str, Any] = ({"cache_type": "all"} if name == "parquet" else {"block_size": 0}) if web else {}
         with filesystem.open(path, "rb", compression=compression, **options) as file:
-            yield from file_formats.READERS[name](file, source.field)
+            yield from READERS[name](file, source.field)
     except FileNotFoundError:
         raise ExperimentError(f"{source.source} does not exist or cannot be reached") from None
-    except UnicodeDecodeError as error:
-        near = error.object[max(0, error.start - 20) : error.end + 20]
-        raise ExperimentError(f"{source.source} is not UTF-8 text, near {near!r}. Save it as UTF-8") from None
     except (ValueError, ImportError, *_UNREADABLE) as error:
-        raise ExperimentError(f"cannot read {source.source}: {error}") from None
+        raise ExperimentError(f"cannot read {source.source}: {str(error) or type(error).__name__}") from None
 
 
-def _hub_records(source: Source) -> file_formats.Entries:
+def _hub_records(source: Source) -> Entries:
     import datasets  # takes seconds, and most runs do not need it
 
     try:
@@ -152,5 +119,5 @@ def _hub_records(source: Source) -> file_formats.Entries:
             raise ValueError(f"set data.split to one of {', '.join(splits)}")
         rows = splits[source.split or next(iter(splits))]
         yield from ((f"record {number}", row) for number, row in enumerate(rows))
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+    except Exception as error:  # those of datasets, of its parsers and of its HTTP client share no base
         raise ExperimentError(f"data.source: {source.source!r} is not a file, and as a Hub dataset: {error}") from None

@@ -1,7 +1,7 @@
 """The run folder. `docs/run-folder.md` describes its files."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,8 @@ from analysis.run_folder import (
     tokenizer_file,
 )
 from experiments.errors import ExperimentError
-from experiments.folders import read_marker, write_bytes, write_json, write_parquet, write_text
+from experiments.folders import read_marker, set_aside_damaged, write_bytes, write_json, write_parquet, write_text
 from experiments.planner import RowKey
-from experiments.prompts import Prompt
 from lm import Checkpoint
 
 _IDS, _VALUES = pa.list_(pa.int32()), pa.list_(pa.float32())
@@ -97,31 +96,41 @@ class RunFolder:
             rows |= dict.fromkeys(zip(*keys.to_pydict().values(), strict=True), part.name.partition("-")[0])
         return rows
 
-    def prompts(self, model: str, variant: str) -> list[Prompt]:
-        """The prompts that the stored rows continue."""
-        columns = ["prompt_id", "prompt_tokens", "human_tokens"]
-        table = read_parquet(self.path / "prompts.parquet", columns, model=[model], variant=[variant])
-        return [Prompt(*row.values()) for row in table.to_pylist()]
+    def labels(self) -> set[str]:
+        """Every strategy that has stored rows."""
+        return set(read_generations(self.path, ["strategy"])["strategy"])
+
+    def stored_ids(self, column: str, **values: str) -> dict[int, list[int]]:
+        """By prompt id, the token ids in `column` of a stored row that has these values."""
+        rows = read_generations(self.path, ["prompt_id", column], **{key: [own] for key, own in values.items()})
+        return {int(key): ids.tolist() for key, ids in rows.drop_duplicates("prompt_id").to_numpy()}
 
     def generations(self, model: str, variant: str, columns: Sequence[str] | None) -> pd.DataFrame:
         return read_generations(self.path, columns, model=[model], variant=[variant])
 
+    def repair(self, tell: Callable[[str], None]) -> None:
+        """Set damaged files aside. The run then lacks their rows and scores, and makes them anew."""
+        for folder in (self._generations, *self.path.glob("scores/*/*")):
+            for part in set_aside_damaged(folder):
+                (self.path / "metrics.csv").unlink(missing_ok=True)
+                tell(f"{part} is damaged, so it is set aside and made anew.")
+
     def begin(
         self, manifest: dict[str, Any], config: str, cells: pd.DataFrame, prompts: Iterable[dict[str, Any]]
     ) -> None:
-        """Describe the run. Metrics of an earlier config go, so that they cannot pass for this one's."""
-        write_json(self.path / "manifest.json", {"format": FORMAT, **manifest})
+        """Describe the run. Metrics of another config or other data go first, so that they cannot pass for its own."""
+        rows = list(prompts)
+        content = digest([manifest | {"environments": None}, config, rows])
+        if (self.manifest(manifest["kind"]) or {}).get("content") != content:
+            for derived in _DERIVED:
+                (self.path / derived).unlink(missing_ok=True)
+            remove_figures(self.path / "figures")
+        write_json(self.path / "manifest.json", {"format": FORMAT, **manifest, "content": content})
         self._claim = manifest.get("claim")
-        for derived in _DERIVED:
-            (self.path / derived).unlink(missing_ok=True)
-        remove_figures(self.path / "figures")
         write_text(self.path / "config.yaml", config)
         write_text(self.path / "cells.csv", to_csv(cells))
-        # Rows stored under a higher limit or another variant keep their prompts, to be checked if they return.
-        path = self.path / "prompts.parquet"
-        earlier = read_parquet(path).to_pylist() if self.parts() else []
-        merged = {(row["model"], row["variant"], row["prompt_id"]): row for row in [*earlier, *prompts]}
-        write_parquet(path, pa.Table.from_pylist(list(merged.values()), _PROMPTS))
+        distinct = {(row["model"], row["variant"], row["prompt_id"]): row for row in rows}
+        write_parquet(self.path / "prompts.parquet", pa.Table.from_pylist(list(distinct.values()), _PROMPTS))
         self._generations.mkdir(exist_ok=True)
 
     def keep_tokenizer(self, checkpoint: Checkpoint) -> None:
@@ -145,8 +154,10 @@ class RunFolder:
         for name, frame in (("text_metrics", measurements.texts), ("estimates", measurements.estimates)):
             write_parquet(self.path / f"{name}.parquet", pa.Table.from_pandas(frame, preserve_index=False))
         write_text(self.path / "metrics.csv", to_csv(measurements.cells))
-        # What killed writers left. A worker that is finishing too may be writing a file of its own in the top folder.
-        for partial in self._generations.glob(".*.partial"):
+
+    def sweep(self) -> None:
+        """Remove the unfinished files of killed writers. Only a process that has the folder to itself may."""
+        for partial in list(self.path.rglob(".*.partial")):
             partial.unlink(missing_ok=True)
 
     def _check_claim(self) -> None:

@@ -96,7 +96,7 @@ def plan_of(config: Config, arm: Arm) -> tuple[str, int]:
 
 def footprint(config: Config, arm: Arm) -> Footprint:
     longest = max(len(prompt.tokens) for prompt in arm.prompts)
-    return Footprint.of(arm.lineup, config.dtype, longest, config.max_new_tokens)
+    return Footprint.of(arm.lineup, longest, config.max_new_tokens)
 
 
 def plan_work(config: Config, arm: Arm, folder: RunFolder, shard: Shard = _WHOLE) -> Work:

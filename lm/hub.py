@@ -1,5 +1,6 @@
 """Finds a model's files: on the Hugging Face Hub, in a folder of that layout, or in a training folder."""
 
+import errno
 from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
@@ -67,7 +68,9 @@ class ModelFiles:
             advice = f"has no revision {revision!r}"
         except errors.RepositoryNotFoundError:
             advice = "is neither a folder nor on the Hub. Check the name; a private model needs `hf auth login`"
-        except OSError as error:
+        except Exception as error:  # the Hub's client passes on the errors of two transports, which share no base
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             advice = f"is not a folder or in the cache, and the Hub failed. Check the name and the network ({cause})"
         raise ModelError(f"model {self.name!r} {advice}")

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.figures.values import shown
-from analysis.layout import heading
+from analysis.layout import heading, scaled
 from analysis.results import Results
 from analysis.tables import parameter
 
@@ -54,7 +54,7 @@ def _draw(axes: Axes, results: Results, rows: pd.DataFrame, sides: list[str]) ->
     """Return whether the colours are centred on a human value."""
     first, grid = rows.iloc[0], rows.pivot_table("value", index=sides[0], columns=sides[1])
     human = results.human_for(first)
-    centre = math.nan if human is None else human["value"] * (100 if first["is_percent"] else 1)
+    centre = math.nan if human is None else scaled(human["value"], first)
     scale: Any = np.log if first["metric"] == "perplexity" else np.asarray
     heights, text = scale(grid.to_numpy()), heading(first)
     if centred := not math.isnan(centre):

@@ -10,7 +10,7 @@ from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.figures.values import shown
 from analysis.keys import HUMAN, KEY
-from analysis.layout import heading
+from analysis.layout import heading, scaled
 from analysis.results import Results
 
 _MOST_NAMED = 12
@@ -61,7 +61,7 @@ def best_of_n(results: Results, curves: pd.DataFrame) -> Iterator[Plate]:
     figure, (axes,) = style.panels(1, 1, 2.6)
     entries: dict[str, Any] = {}
     for (key, own), look in zip(families, style.looks(len(families)), strict=True):
-        value, low, high = (own[name] * (100 if first["is_percent"] else 1) for name in ("value", "low", "high"))
+        value, low, high = (scaled(own[name], first) for name in ("value", "low", "high"))
         (entries[", ".join(map(str, key))],) = axes.plot(
             own["budget"], value, **look, markevery=None if len(own) < 20 else 0.1
         )

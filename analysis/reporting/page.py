@@ -85,8 +85,7 @@ def _featured_rows(results: Results) -> tuple[dict[str, pd.DataFrame], dict[int,
     for run in (run for run in results.runs if run.name in set(chosen["run"])):
         own = chosen[chosen["run"] == run.name]
         listed = read_parquet(run.folder / "prompts.parquet", ["prompt_id", "prompt"], **arm).to_pandas()
-        count = next((a["count"] for a in run.manifest.get("prompts", ()) if all([a[k]] == arm[k] for k in arm)), None)
-        prompts |= (wanted := dict(listed.sort_values("prompt_id").to_numpy()[:count].tolist()))
+        prompts |= (wanted := dict(listed.to_numpy().tolist()))
         rows = read_generations(run.folder, columns, **arm, strategy=own["strategy"].tolist(), prompt_id=list(wanted))
         rows = rows[rows["sample"] < run.manifest["measuring"].get("samples", float("inf"))]
         cells |= {results.label(cell): rows[rows["strategy"] == cell["strategy"]] for cell in own.to_dict("records")}

@@ -52,13 +52,11 @@ def script_json(value: Any) -> str:
 
 
 def _first_rows(run: Run, cells: pd.DataFrame) -> pd.DataFrame:
-    keys = read_generations(run.folder, [*CELL, "prompt_id"], sample=[0]).merge(cells)
-    # A finished run's prompts are the first ones: later ones were stored under a higher limit.
-    count = max((arm["count"] for arm in run.manifest.get("prompts", ())), default=_MOST_PROMPTS)
-    ids = sorted(set(keys["prompt_id"]))[: min(count, _MOST_PROMPTS)]
+    prompts = read_parquet(run.folder / "prompts.parquet", [*CELL[:2], "prompt_id", "prompt", "answer"]).to_pandas()
+    keys = read_generations(run.folder, [*CELL, "prompt_id"], sample=[0]).merge(cells).merge(prompts)
+    ids = sorted(set(keys["prompt_id"]))[:_MOST_PROMPTS]
     samples = range(min(_MOST_SAMPLES, run.manifest["measuring"].get("samples", _MOST_SAMPLES)))
-    prompts = read_parquet(run.folder / "prompts.parquet", [*CELL[:2], "prompt_id", "prompt", "answer"], prompt_id=ids)
-    return read_generations(run.folder, prompt_id=ids, sample=samples).merge(cells).merge(prompts.to_pandas())
+    return read_generations(run.folder, prompt_id=ids, sample=samples).merge(cells).merge(prompts)
 
 
 def _tokenizer(run: Run, model: str) -> tokenizers.Tokenizer:

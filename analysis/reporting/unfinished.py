@@ -16,8 +16,6 @@ def estimates_so_far(run: Run) -> pd.DataFrame | None:
         return None
     arm, settings = CELL[:2], run.manifest["measuring"]
     prompts = read_parquet(run.folder / "prompts.parquet", [*arm, "prompt_id", "prompt", "answer"]).to_pandas()
-    prompts = prompts.sort_values("prompt_id").merge(pd.DataFrame(run.manifest["prompts"])[[*arm, "count"]])
-    prompts = prompts[prompts.groupby(arm).cumcount() < prompts["count"]]
     rows = read_generations(run.folder).merge(prompts).sort_values(["prompt_id", "sample"])
     rows = read_cells(run.folder)[CELL].merge(rows[rows["sample"] < settings["samples"]])
     known = {name: find_metric(name) for name in settings["metrics"] if name in METRICS or samples_needed(name) > 1}

@@ -2,11 +2,11 @@
 
 import gc
 import io
-import signal
 import sys
 
 import typer
 
+from experiments import interruption
 from experiments.cli import probes, results, single, studies, training
 
 # At Python's default of 700, imports and tracing spend a sixth of their time looking for garbage.
@@ -31,7 +31,7 @@ app.add_typer(probes.app, name="probe")
 
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interruption.watch()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model writes more than a legacy locale can show
     app()

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import errno
 import shutil
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from analysis.plain_text import printable
+from experiments import interruption
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
@@ -50,21 +53,21 @@ def show(*layouts: "Layout", form: Format = Format.terminal) -> None:
 @contextlib.contextmanager
 def explained(*, resumable: bool = True) -> Iterator[None]:
     """Turn a user's mistake or an interruption into a message and an exit status, with no traceback."""
+    resume = " Finished work is stored: run the same command again to resume." * resumable
+    interruption.message = f"Interrupted.{resume}"
     try:
         yield
     except BrokenPipeError:
         raise  # the reader has gone, as `head` does, and typer ends quietly
     except Exception as error:
-        from analysis.plain_text import printable
-
         if not _is_a_mistake(error):
             raise
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        print(f"error: {printable(str(error))}" + f". Make room.{resume}" * is_full, file=sys.stderr)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        advice = " Finished work is stored: run the same command again to resume." if resumable else ""
-        print(f"Interrupted.{advice}", file=sys.stderr)
-        raise typer.Exit(130) from None
+        interruption.explain()
+        raise typer.Exit(interruption.STATUS) from None
 
 
 def _is_a_mistake(error: Exception) -> bool:

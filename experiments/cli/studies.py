@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from analysis.plain_text import printable
 from experiments.cli.common import DType, Metrics, ModelName, Overrides, PluginFiles, explained, listed, show
 from experiments.errors import ExperimentError
 
@@ -42,7 +43,8 @@ def run(
     with explained():
         from experiments import runner, scoring, workers
         from experiments.config import load_config
-        from experiments.config_files import BUNDLED, locate, read_yaml
+        from experiments.config_files import BUNDLED, locate
+        from experiments.yaml_text import read_yaml
 
         path = locate(config, BUNDLED)
         folder, scores = out or _default_folder(path), "files" in read_yaml(path)
@@ -55,7 +57,7 @@ def run(
         if scores:
             _conclude(scoring.score_config(scoring.load_score_config(path, overrides or ()), folder, report=report))
         elif dry_run:
-            print(runner.dry_run(load_config(path, overrides or ()), folder))
+            print(printable(runner.dry_run(load_config(path, overrides or ()), folder)))
         else:
             _conclude(runner.run(load_config(path, overrides or ()), folder, shard=shard, report=report))
 

@@ -31,7 +31,7 @@ def export(
 ) -> None:
     """Write a trained model as a Hugging Face folder."""
     with explained(resumable=False):
-        from experiments.training import trainer
+        from experiments.training import exporting
 
-        trainer.export(model, out)
+        exporting.export(model, out)
         print(f"The model is in {out}", file=sys.stderr)

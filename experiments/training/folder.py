@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from experiments import manifest
+from experiments import manifest, staleness
 from experiments.config_files import to_yaml
 from experiments.folders import read_marker, write_bytes, write_json, write_text
 from experiments.training.config import TrainConfig
@@ -34,9 +34,9 @@ def begin(
         "environments": manifest.environments(previous),
     }
     if previous and layout.kept_steps(folder):
-        differences = manifest.changed(previous["settings"], marker["settings"])
-        differences += manifest.changed(previous["fingerprints"], fingerprints, "the fingerprint of the ")
-        manifest.refuse(f"the checkpoints in {folder}", differences)
+        differences = staleness.changed(previous["settings"], marker["settings"])
+        differences += staleness.changed(previous["fingerprints"], fingerprints, "the fingerprint of the ")
+        staleness.refuse(f"the checkpoints in {folder}", differences)
     write_json(folder / layout.MARKER, marker)
     write_text(folder / "config.yaml", to_yaml(config))
     (description := folder / layout.DESCRIPTION).mkdir(exist_ok=True)

@@ -1,8 +1,7 @@
-"""Runs or resumes training, and exports its result."""
+"""Runs or resumes training."""
 
 import dataclasses
 import math
-import tempfile
 from pathlib import Path
 
 import jax
@@ -16,9 +15,7 @@ from experiments.store import digest
 from experiments.training import corpus, folder
 from experiments.training.config import TrainConfig
 from experiments.training.origin import Origin
-from lm import Checkpoint
 from lm.architecture import Architecture
-from lm.export import write_model
 from lm.parameters import Parameters, outline, parameters, resolve_dtype
 from lm.placement import Placement
 from lm.training import layout
@@ -85,17 +82,6 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
                     writer.save(step, state)
                     console.print(f"Step {step:,}: validation loss {values['validation_loss']:.3f}")
     return TrainResult(out, pd.read_csv(out / folder.LOG))
-
-
-def export(model: str | Path, out: str | Path) -> None:
-    """Write a training folder's latest step, a kept step, or any other model as a Hugging Face folder."""
-    checkpoint, out = Checkpoint(str(model)), Path(out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ExperimentError(f"{out} is not empty. Give --out a new or empty folder")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as staging:
-        write_model(checkpoint, Path(staging, "model"))
-        Path(staging, "model").replace(out)
 
 
 def _optimizer(config: TrainConfig, architecture: Architecture, placement: Placement) -> Optimizer:

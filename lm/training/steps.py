@@ -39,7 +39,11 @@ class StepWriter:
 
     def save(self, step: int, state: State) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
-        self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+        try:
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+        except ValueError as error:  # as orbax's storage reports a full disk
+            cause = str(error).partition(" [")[0]
+            raise ModelError(f"cannot save step {step} ({cause}). Run again to resume from the one before") from None
 
 
 @contextlib.contextmanager

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decoding import StrategyError, greedy, parse, sample, temperature, top_k, top_p
+from decoding.catalogue import BUILTIN
 
 
 def labels(strategies):
@@ -52,6 +54,35 @@ def test_labels_parse_back_to_themselves(expression):
         assert list(parse(cell.label)) == [cell]
 
 
+LITERALS = st.recursive(
+    st.booleans() | st.integers(-2, 70) | st.floats(0, 1) | st.floats() | st.text(max_size=3) | st.none(),
+    lambda inner: st.lists(inner, max_size=2) | st.tuples(inner) | st.dictionaries(st.integers() | st.text(), inner),
+    max_leaves=3,
+)
+
+
+@pytest.mark.parametrize("name", BUILTIN)
+@settings(max_examples=40)
+@given(data=st.data())
+def test_any_arguments_give_our_own_error_or_labels_that_parse_back(name, data):
+    values = data.draw(st.lists(LITERALS, max_size=len(BUILTIN[name].parameters())))
+    try:
+        cells = parse(f"{name}({', '.join(map(repr, values))})")
+    except StrategyError:
+        return
+    assert [list(parse(cell.label)) for cell in cells] == [[cell] for cell in cells]
+
+
+def test_many_large_grids_are_refused_without_expanding_them_all():
+    with pytest.raises(StrategyError, match="the limit is 10,000"):
+        parse(itertools.repeat(f"top_k({list(range(1, 6000))})"))
+
+
+def test_a_bar_in_quotes_joins_nothing():
+    (cell,) = parse(f"logit_bias({{'{'|' * 100}': 1}})")
+    assert cell.parameters == {"logit_bias": {"|" * 100: 1.0}}
+
+
 PIECES = ["top_p", "top_k", "greedy", "k=", "self=", "**", "1e999", "9" * 400, "True", *"()[]{}|,-.'1j \n\0"]
 
 
@@ -83,6 +114,11 @@ def test_any_text_gives_cells_or_our_own_error(text, frame):
         ("top_p(0.9) + greedy", "joined by |"),
         ("top_k(__import__('os').getpid())", "plain value"),
         (" | ".join([f"top_k({list(range(1, 30))})"] * 5), "the limit is 10,000"),
+        (" | ".join(["top_k(1)"] * 65), "at most 64 rules"),
+        ("top_k(" + "1, " * 100_000 + ")", "at most 200,000 characters"),
+        ("top_k(" + "[" * 300 + "]" * 300 + ")", "too many nested"),
+        ("top_k(" + "-" * 100_000 + "1)", "nested too deeply"),
+        ("logit_bias({0x" + "f" * 5000 + ": 1})", "plain value"),
     ],
     ids=lambda value: value[:30],
 )

@@ -66,3 +66,16 @@ def test_a_users_file_that_hides_a_package_is_named(tmp_path):
     (tmp_path / "analysis.py").touch()
     result = subprocess.run([sys.executable, "-c", "import experiments"], cwd=tmp_path, capture_output=True, text=True)
     assert "analysis.py hides decodelab's package" in result.stderr
+
+
+def test_streaming_imports_none_of_the_slow_libraries_that_it_does_not_use():
+    code = "import sys, experiments.cli, experiments.notebook, experiments.terminal; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "jax" in imported and not imported & {"pandas", "pyarrow", "aiohttp", "matplotlib", "orbax", "datasets"}
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--no-report"])
+def test_a_name_with_control_characters_does_not_drive_the_terminal(study, decodelab, flag):
+    result = decodelab("run", study, flag, "--set", r'prefill={"a\e[2J": " "}', "--set", "answer_pattern=x")
+    assert result.exit_code == 0 and "\x1b" not in result.output and r"a\x1b[2J" in result.output
+    assert ("answer_pattern has no effect" in result.stderr) == (flag != "--dry-run")

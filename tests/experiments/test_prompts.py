@@ -4,7 +4,8 @@ import lm
 from experiments.config import Config, Data
 from experiments.lineup import Lineup
 from experiments.prompter import Prompter
-from experiments.sources import Record, read_records
+from experiments.records import Record
+from experiments.sources import read_records
 from tests.tiny import EOS
 
 

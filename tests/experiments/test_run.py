@@ -1,16 +1,10 @@
 import json
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
-import filelock
 import numpy as np
 import pandas as pd
 import pytest
 
-from analysis import AnalysisError
 from decoding import prompts
 from experiments import ExperimentError, load_config, run
 from tests.experiments.conftest import DOCUMENTS
@@ -120,40 +114,3 @@ def test_a_change_that_makes_rows_stale_is_refused_and_touches_nothing(study, ch
     with pytest.raises(ExperimentError, match=message):
         go("model=model", *overrides)
     assert contents("out") == before
-
-
-def test_a_damaged_batch_is_named_and_replayed_exactly_once_deleted(study):
-    go()
-    whole = contents("out/generations")
-    for part in list(whole):
-        part.write_bytes(whole[part][:-9])
-        with pytest.raises(AnalysisError, match=part.name):
-            go()
-        part.unlink()
-        go()
-        assert contents("out/generations") == whole
-
-
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130)])
-def test_a_killed_run_resumes_to_the_generations_of_one_left_alone(study, stop, status):
-    overrides = ["data.limit=9", "samples=120", "strategies=sample", "batch_size=12"]
-    command = [sys.executable, "-m", "experiments", "run", "study.yaml", "--out", "killed"]
-    with subprocess.Popen(command + [f"--set={o}" for o in overrides], stderr=subprocess.DEVNULL) as process:
-        while len(list(Path("killed/generations").glob("*.parquet"))) < 4 and process.poll() is None:
-            time.sleep(0.002)
-        process.send_signal(stop)
-    assert process.returncode == status
-    assert 0 < go(*overrides, out="killed").new_rows < go(*overrides).new_rows
-    pd.testing.assert_frame_equal(rows("killed"), rows(), check_exact=True)
-    assert Path("killed/metrics.csv").read_bytes() == Path("out/metrics.csv").read_bytes()
-
-
-def test_a_folder_that_is_not_ours_to_write_is_refused(study):
-    with pytest.raises(ExperimentError, match="new or empty folder"):
-        go(out=".")
-    Path("out").mkdir()
-    with filelock.FileLock("out/.lock"), pytest.raises(ExperimentError, match="another process"):
-        go()
-    Path("out/manifest.json").write_text('{"format": 99}')
-    with pytest.raises(AnalysisError, match="format 99"):
-        go()

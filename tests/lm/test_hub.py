@@ -49,7 +49,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         for key, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(key, value)
         self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
+        cut = self.server.dropping and self.path.endswith(self.server.dropping)
+        self.wfile.write(b"" if self.command != "GET" else body[:20] if cut else body)
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def hub(tmp_path, monkeypatch):
     write_gpt2(tmp_path / OLD, gpt2_tensors(seed=1))
     write_gpt2(tmp_path / NEW, gpt2_tensors(seed=2))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.root, server.fetched = tmp_path, set()
+        server.root, server.fetched, server.dropping = tmp_path, set(), None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         options = {
             "endpoint": f"http://127.0.0.1:{server.server_port}",
@@ -95,3 +96,18 @@ def test_a_revision_pins_the_commit_and_cached_models_load_offline(hub):
 def test_a_refusal_of_the_hub_is_explained(hub, name, message):
     with pytest.raises(lm.ModelError, match=message):
         lm.Checkpoint(name)
+
+
+@pytest.mark.parametrize("filename", ["generation_config.json", "model.safetensors"])
+def test_a_network_that_drops_during_a_download_leaves_no_half_of_a_model(hub, monkeypatch, filename):
+    monkeypatch.setattr(huggingface_hub.file_download.time, "sleep", lambda _: None)  # between its own retries
+    (hub.root / NEW / "generation_config.json").write_text('{"eos_token_id": [1, 2, 3]}')
+    hub.dropping = filename
+    with pytest.raises(lm.ModelError, match="the network"):
+        first_weight("owner/model")
+    with monkeypatch.context() as offline, pytest.raises(lm.ModelError, match="the network"):
+        offline.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        first_weight("owner/model")
+    hub.dropping = None
+    assert first_weight("owner/model") == gpt2_tensors(2)["wte.weight"][0, 0]
+    assert lm.Checkpoint("owner/model").eos_ids == [1, 2, 3]
