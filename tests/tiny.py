@@ -20,9 +20,9 @@ def byte_tokenizer():
     return tokenizer
 
 
-def gpt2_tensors(seed=0, width=16, layers=2):
+def gpt2_tensors(seed=0, width=16, layers=2, context=CONTEXT):
     rng = np.random.default_rng(seed)
-    shapes = {"wte.weight": (EOS + 1, width), "wpe.weight": (CONTEXT, width)}
+    shapes = {"wte.weight": (EOS + 1, width), "wpe.weight": (context, width)}
     modules = {"ln_f": (width,)}
     for layer in range(layers):
         block = {

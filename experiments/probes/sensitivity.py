@@ -72,7 +72,7 @@ def fork(
     forks = pd.DataFrame(rows, columns=["strategy", "step", "prompt_id", "changed", "shared", "differs"])
     table = _summarise(forks, ["strategy", "step"], overlap=("shared", "mean"))
     by_distance = {
-        str(label): pd.DataFrame(own.tolist(), dtype=float).mean().to_numpy()
+        str(label): np.nanmean(list(itertools.zip_longest(*own, fillvalue=np.nan)), axis=1)
         for label, own in forks.groupby("strategy")["differs"]
     }
     note = (

@@ -59,6 +59,14 @@ def test_a_row_does_not_depend_on_its_batch():
         assert tokens_of(decoder.decode(alone, [Copy(row.strategy, row.sample)])) == [row.tokens.tolist()]
 
 
+@pytest.mark.parametrize("rows", [1, 200])
+def test_ties_are_treated_alike_at_every_batch_size(rows):
+    tied = Markov(jnp.tile(jnp.array([5.0, 5.0, 1.0]), (3, 1)))
+    generations = generate(tied, [[2]] * rows, ["top_k(1)", "greedy"], max_new_tokens=4)
+    assert all(row.kept_size.tolist() == [2] * 4 for row in generations[::2])
+    assert all(row.tokens.tolist() == [0] * 4 for row in generations[1::2])
+
+
 def test_prompts_samples_and_seeds_have_their_own_random_numbers():
     rows = [
         r

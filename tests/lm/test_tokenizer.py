@@ -1,5 +1,5 @@
 import tokenizers
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lm.tokenizer import Tokenizer
@@ -29,6 +29,7 @@ def test_saved_truncation_and_padding_do_not_apply(tmp_path):
 
 
 @given(st.text(st.sampled_from("a '.\né你🙂"), max_size=12), st.integers(0, 40))
+@example("the word 'social' .", 8)
 def test_text_cut_anywhere_loses_no_character(tiny_gpt2, text, cut):
     tokenizer = Tokenizer(tiny_gpt2 / "tokenizer.json")
     ids = tokenizer.encode(text)

@@ -1,0 +1,80 @@
+"""What a release offered or wrote keeps working. `docs/development.md` says what may change here."""
+
+import importlib.metadata
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+import lm
+from experiments import Config, TrainConfig, run, train
+from experiments.scoring import ScoreConfig, score_config
+from tests.experiments.test_run import contents, rows
+from tests.public_surface import PINNED, surface
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+
+
+def test_the_public_surface_is_the_pinned_one():
+    pinned, now = set(PINNED.read_text(encoding="utf-8").splitlines()), set(surface())
+    assert pinned - now == set(), "programs may depend on these"
+    assert now - pinned == set(), "pin these with `python -m tests.public_surface`"
+
+
+def test_the_jaxlib_with_slow_loops_cannot_be_installed():
+    (jaxlib,) = (r for r in map(Requirement, importlib.metadata.requires("decodelab")) if r.name == "jaxlib")
+    assert "0.11.1" not in jaxlib.specifier
+
+
+@pytest.fixture
+def old(tmp_path, monkeypatch):
+    """Works in a copy, and reads a folder's config with its paths left relative to there."""
+    monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "copy"))
+    return lambda folder: yaml.safe_load(Path(folder, "config.yaml").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("folder", ["run", "score"])
+def test_tables_and_reports_of_format_1_hold_its_values_and_text(old, decodelab, folder):
+    shutil.rmtree("training")
+    stored = pd.read_csv(f"{folder}/metrics.csv").query("metric == 'zipf'")
+    shown = pd.read_csv(io.StringIO(decodelab("table", folder, "--format", "csv").stdout))
+    assert shown.strategy.tolist() == stored.strategy.tolist()
+    np.testing.assert_allclose(shown.zipf, stored.value)
+    assert stored.strategy.iloc[-1] in decodelab("compare", folder).stdout
+    assert decodelab("report", folder).exit_code == 0
+    assert "Document" in Path(folder, "report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_of_format_1_resumes_and_extends(old):
+    generations, metrics = contents("run/generations"), pd.read_csv("run/metrics.csv")
+    again = run(Config.model_validate(old("run")), "run", report=False, quiet=True)
+    assert again.new_rows == 0
+    np.testing.assert_allclose(again.metrics.value, metrics.value, rtol=1e-6)
+    more = old("run") | {"strategies": ["greedy"], "samples": 2}
+    assert run(Config.model_validate(more), "run", report=False, quiet=True).new_rows == 6
+    assert generations.items() <= contents("run/generations").items()
+
+
+def test_scored_text_of_format_1_is_measured_again(old):
+    metrics = pd.read_csv("score/metrics.csv")
+    again = score_config(ScoreConfig.model_validate(old("score")), "score", report=False, quiet=True)
+    np.testing.assert_allclose(again.metrics.value, metrics.value, rtol=1e-6)
+
+
+def test_a_checkpoint_of_format_1_gives_its_old_probabilities_and_trains_on(old):
+    stored, log = rows("run"), pd.read_csv("training/log.csv")
+
+    def logprobs():
+        scores = lm.score(lm.Checkpoint("training").load("float32"), list(stored.prompt_tokens), list(stored.tokens))
+        return np.concatenate([own.logprobs for own in scores])
+
+    np.testing.assert_allclose(logprobs(), np.concatenate(stored.logprobs), atol=1e-4)
+    shutil.rmtree("training/checkpoints/20")
+    resumed = train(TrainConfig.model_validate(old("training")), "training", quiet=True).log
+    np.testing.assert_allclose(resumed.loss, log.loss, rtol=1e-3)
+    np.testing.assert_allclose(logprobs(), np.concatenate(stored.logprobs), atol=1e-2)

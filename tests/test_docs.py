@@ -1,0 +1,111 @@
+"""The manual's examples run. A small random model lies in folders that are named as the Hub's models are."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from experiments import Model, load_config, run
+from experiments.cli import app
+from tests.tiny import byte_tokenizer, gpt2_tensors, write_gpt2
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODELS = "openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+# What is added to a command to make it quick.
+SHORTER = {
+    "run": "--no-report --set max_new_tokens=32",
+    "calibrate": "--set max_new_tokens=32",
+    "score": "--no-report",
+    "train": "--set steps=100 --set context=128 --set vocab_size=300 --set batch_size=1 "
+    "--set 'architecture={layers: 1, width: 8, heads: 1}'",
+}
+BASE = {"model": MODELS[0], "data": {"source": "webtext.jsonl", "prompt_tokens": 40}, "strategies": ["greedy"]}
+
+
+def blocks(page):
+    """Each block's language, its text, and the file that the line before names for it."""
+    found = re.findall(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    return [(language, text, name) for name, language, text in found]
+
+
+def commands(text):
+    lines = (shlex.split(line.removeprefix("srun "), comments=True) for line in text.replace("\\\n", "").splitlines())
+    return [words[1:] for words in lines if words[:1] == ["decodelab"]]
+
+
+def write_lines(path, records):
+    Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def write_models():
+    """They write only letters and spaces, so that their text can stand in for people's."""
+    tensors, letters = gpt2_tensors(layers=1, context=512), byte_tokenizer().encode("abcdefghijklmnopqrstuvwxyz ").ids
+    tensors["ln_f.weight"][0], tensors["ln_f.bias"][0], tensors["wte.weight"][:, 0] = 0, 1, -30
+    tensors["wte.weight"][letters, 0] = 0
+    for name in MODELS:
+        Path(name).parent.mkdir()
+        folder = write_gpt2(Path(name), tensors, n_layer=1, n_positions=512)
+        (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}\n{% endfor %}")
+
+
+@pytest.fixture(scope="module")
+def readers_files(tmp_path_factory):
+    """All that the pages take a reader to have."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("manual"))
+        write_models()
+        openings = [f"this is how document {n:02} opens\n\n".ljust(40) for n in range(16)]
+        texts = Model(MODELS[0]).generate(openings, "top_p(0.95)", max_new_tokens=32)
+        write_lines("webtext.jsonl", ({"text": text} for text in texts.prompt + texts.text))
+        write_lines("questions.jsonl", [{"question": "What is 1 + 1?"}])
+        Path("gpt2-large").mkdir()
+        for name in ("vllm", "human", "gpt2-large/greedy", "gpt2-large/nucleus", "gpt2-large/human"):
+            write_lines(f"{name}.jsonl", texts[["prompt", "text"]].to_dict("records"))
+        texts[["prompt", "text"]].to_csv("llama-cpp.csv", index=False)
+        for name in ("corpus.txt", "valid.txt", "test.txt"):
+            Path(name).write_text("\n".join(texts.text.tolist() * 4))
+        (study,) = (text for _, text, name in blocks(ROOT / "README.md") if name == "study.yaml")
+        configs = {
+            "study": yaml.safe_load(study),
+            "gsm8k": BASE | {"prefill": {"direct": "", "reasoned": "so"}},
+            "families": BASE | {"strategies": ["top_p([0.85, 0.95, 1.0])"]},
+        }
+        for name, config in configs.items():
+            Path(f"{name}.yaml").write_text(yaml.safe_dump(config | {"max_new_tokens": 32}))
+        for name, out in (("study", "study"), ("gsm8k", "gsm8k"), ("families", "a"), ("families", "b")):
+            run(load_config(f"{name}.yaml"), f"runs/{out}", report=False, quiet=True)
+        yield folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+def test_a_pages_examples_run(readers_files, decodelab, page):
+    scope = {}
+    for language, text, name in blocks(page):
+        if name:
+            Path(name).write_text(text)
+        elif language == "python":
+            exec(compile(text, page, "exec"), scope)
+        elif language == "yaml":
+            Path("fragment.yaml").write_text(yaml.safe_dump(BASE | yaml.safe_load(text)))
+            assert load_config("fragment.yaml").cells
+        for words in commands(text) if language == "sh" else []:
+            if page.stem == "scaling":  # these need a cluster, so only their flags are checked
+                typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
+            elif "CONFIG" not in words:
+                result = decodelab(*words, *shlex.split(SHORTER.get(words[0], "")))
+                assert result.exit_code == 0, f"{shlex.join(words)}: {result.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_pages_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
