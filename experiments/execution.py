@@ -24,7 +24,7 @@ def carry_out(config: Config, work: Work, load: Callable[[], Decoder], folder: R
     maker = RowMaker(arm.lineup, load(), arm.variant.name)
 
     def store(rows: Iterable[Row]) -> None:
-        with interruption.writing:
+        with interruption.writing():
             new = [row for row in rows if (row["strategy"], row["prompt_id"], row["sample"]) not in work.stored]
             folder.add(work.plan, new)
 

@@ -4,21 +4,32 @@ Python acts on a signal only between calls into XLA, and one of those can take m
 signal too, and ends the process if it has not ended by itself. Every folder survives that, as it does a kill.
 """
 
+import contextlib
 import os
 import signal
 import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
 STATUS = 130
 _SECONDS_TO_END_IN_ORDER = 2
 _SECONDS_FOR_A_WRITE = 60
 _SHOW_CURSOR = "\x1b[?25h"
 
-writing = threading.Lock()
-"""Held while a finished batch is stored."""
+_writers: set[int] = set()
 message = "Interrupted."
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    """The process is not ended while a finished batch is stored in here."""
+    _writers.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _writers.discard(threading.get_ident())
 
 
 def explain() -> None:
@@ -41,7 +52,9 @@ def _end_after_a_signal(receiver: socket.socket) -> None:
     while receiver.recv(1)[0] not in (signal.SIGINT, signal.SIGTERM):
         pass
     time.sleep(_SECONDS_TO_END_IN_ORDER)
-    writing.acquire(timeout=_SECONDS_FOR_A_WRITE)
+    deadline = time.monotonic() + _SECONDS_FOR_A_WRITE
+    while _writers and time.monotonic() < deadline:
+        time.sleep(0.05)
     try:
         if sys.stderr.isatty():
             print(_SHOW_CURSOR, file=sys.__stderr__)  # a progress bar hides it

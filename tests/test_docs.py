@@ -24,6 +24,7 @@ SHORTER = {
     "train": "--set steps=100 --set context=128 --set vocab_size=300 --set batch_size=1 "
     "--set 'architecture={layers: 1, width: 8, heads: 1}'",
 }
+SLOW = "comparing", "report", "reproductions", "training"
 BASE = {"model": MODELS[0], "data": {"source": "webtext.jsonl", "prompt_tokens": 40}, "strategies": ["greedy"]}
 
 
@@ -35,7 +36,7 @@ def blocks(page):
 
 def commands(text):
     lines = (shlex.split(line.removeprefix("srun "), comments=True) for line in text.replace("\\\n", "").splitlines())
-    return [words[1:] for words in lines if words[:1] == ["decodelab"]]
+    return [words[1:] for words in lines if words[:1] == ["decodelab"] and "CONFIG" not in words]
 
 
 def write_lines(path, records):
@@ -77,13 +78,26 @@ def readers_files(tmp_path_factory):
         }
         for name, config in configs.items():
             Path(f"{name}.yaml").write_text(yaml.safe_dump(config | {"max_new_tokens": 32}))
-        for name, out in (("study", "study"), ("gsm8k", "gsm8k"), ("families", "a"), ("families", "b")):
-            run(load_config(f"{name}.yaml"), f"runs/{out}", report=False, quiet=True)
         yield folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
-def test_a_pages_examples_run(readers_files, decodelab, page):
+@pytest.fixture(scope="module")
+def readers_runs(readers_files):
+    for name, out in (("study", "study"), ("gsm8k", "gsm8k"), ("families", "a"), ("families", "b")):
+        run(load_config(f"{name}.yaml"), f"runs/{out}", report=False, quiet=True)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        for page in PAGES
+        if blocks(page) and page.stem != "scaling"  # its commands need a cluster
+    ],
+)
+def test_a_pages_examples_run(readers_files, decodelab, page, request):
+    if page.stem in ("comparing", "report"):
+        request.getfixturevalue("readers_runs")
     scope = {}
     for language, text, name in blocks(page):
         if name:
@@ -93,12 +107,20 @@ def test_a_pages_examples_run(readers_files, decodelab, page):
         elif language == "yaml":
             Path("fragment.yaml").write_text(yaml.safe_dump(BASE | yaml.safe_load(text)))
             assert load_config("fragment.yaml").cells
-        for words in commands(text) if language == "sh" else []:
-            if page.stem == "scaling":  # these need a cluster, so only their flags are checked
-                typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
-            elif "CONFIG" not in words:
+        else:
+            for words in commands(text):
                 result = decodelab(*words, *shlex.split(SHORTER.get(words[0], "")))
                 assert result.exit_code == 0, f"{shlex.join(words)}: {result.stderr}"
+
+
+def test_every_command_in_the_manual_parses():
+    lines = [words for page in PAGES for kind, text, _ in blocks(page) if kind == "sh" for words in commands(text)]
+    assert len(lines) > 30
+    for words in lines:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context(command.name, words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -12,7 +12,8 @@ def write_run(path, rows, metrics, cells=None, max_new_tokens=60):
     described = [key | {"family": key["strategy"]} | (cells or {}).get(key["strategy"], {}) for key in keys]
     path.mkdir(parents=True)
     folder = RunFolder(path)
-    folder.begin({"settings": {"max_new_tokens": max_new_tokens}}, "", pd.DataFrame(described, dtype=object), [])
+    manifest = {"kind": "run", "settings": {"max_new_tokens": max_new_tokens}}
+    folder.begin(manifest, "", pd.DataFrame(described, dtype=object), [])
     folder.finish(measure(rows, metrics))
     return path
 
