@@ -35,11 +35,20 @@ def read_csv(file: BinaryIO, field: str) -> Entries:
             if "".join(row).strip() or row == [""]:
                 if len(row) != len(header):
                     raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
+                if _is_spaced(header) and _is_spaced(row):
+                    raise ValueError(
+                        f"line {start}: a space follows each delimiter, as in the header, and may or may not be text. "
+                        "Remove these spaces or, to keep them as text, only the header's"
+                    )
                 yield f"line {start}", dict(zip(header, row, strict=True))
             start = skipped + reader.line_num + 1
     except csv.Error as error:
         cause = TOO_LONG if "field limit" in str(error) else error
         raise ValueError(f"line {start}: {cause}. Quote text that holds a delimiter, and double its quotes") from None
+
+
+def _is_spaced(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
 
 
 def _find_header(head: Sequence[str], field: str) -> tuple[int, str]:
