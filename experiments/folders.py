@@ -28,7 +28,8 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
                 os.fsync(file.fileno())
         (partial.replace if is_local(path) else partial.rename)(path)
     except OSError as error:
-        error.filename = str(path)
+        if error.errno:  # without one, a name would hide the message
+            error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -89,6 +89,7 @@ def test_the_pages_metrics_are_measured_and_their_tables_need_no_plugin(study, d
     assert metrics.ci_low.notna().all() and "asks" in pd.read_parquet("out/text_metrics.parquet")
     Path("my_metrics.py").write_text("raise SystemExit")
     assert "asks %" in decodelab("table", "out").stdout and "vocabulary" in decodelab("compare", "out").stdout
+    assert decodelab("report", "out").exit_code == 0 and "asks" in Path("out/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("body", "message"), [("row.txt", "line 3) failed with AttributeError"), ("'1'", "not '1'")])
