@@ -1,7 +1,9 @@
 """Decodes planned batches in the pieces that suit the device. The plan, and so the stored files, stay as they are."""
 
+import ctypes
 import dataclasses
 import math
+import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -46,6 +48,7 @@ class BatchDecoder:
         ):
             pieces = self._halved(pieces[0])
         for copies in block.batches:
+            _return_freed_memory()
             yield self._side_by_side(pieces, copies, advance)
 
     def _side_by_side(self, pieces: Sequence[_Piece], copies: Sequence[Copy], advance: Advance) -> list[Generation]:
@@ -110,3 +113,9 @@ class BatchDecoder:
 
 def _halves(items: Sequence[T]) -> list[Sequence[T]]:
     return split_evenly(items, -(-len(items) // 2))
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what each of XLA's threads has freed for that thread alone, so a run would grow with every batch."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
