@@ -52,8 +52,9 @@ def _scale(model: str, dtype: str, source: str) -> None:
 
 
 def _row(t: Timing, ours: float) -> str:
+    compiling = "not timed" if t.compile_seconds is None else f"{t.compile_seconds:.0f}"
     return (
-        f"| {t.engine} | {t.batch_size} | {t.tokens:,} | {t.seconds:.0f} | {t.compile_seconds:.0f} "
+        f"| {t.engine} | {t.batch_size} | {t.tokens:,} | {t.seconds:.0f} | {compiling} "
         f"| {t.tokens / t.seconds:,.0f} | {ours * t.seconds / t.tokens:.2f}x | {t.peak_bytes / 1e9:.1f} GB |"
     )
 
