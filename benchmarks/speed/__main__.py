@@ -6,6 +6,7 @@ detokenizing, but loading only in `study`. Tokens count up to and including a ro
 
 import argparse
 import itertools
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -52,7 +53,7 @@ def _scale(model: str, dtype: str, source: str) -> None:
 
 
 def _row(t: Timing, ours: float) -> str:
-    compiling = "not timed" if t.compile_seconds is None else f"{t.compile_seconds:.0f}"
+    compiling = "not timed" if math.isnan(t.compile_seconds) else f"{t.compile_seconds:.0f}"
     return (
         f"| {t.engine} | {t.batch_size} | {t.tokens:,} | {t.seconds:.0f} | {compiling} "
         f"| {t.tokens / t.seconds:,.0f} | {ours * t.seconds / t.tokens:.2f}x | {t.peak_bytes / 1e9:.1f} GB |"

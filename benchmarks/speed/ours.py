@@ -67,7 +67,7 @@ def study(settings: dict[str, Any]) -> Timing:
         seconds, rows = time.perf_counter() - start, pd.read_parquet(f"{folder}/run/generations")
         largest = max(len(pd.read_parquet(part)) for part in Path(folder, "run", "generations").iterdir())
     tokens = rows["tokens"][rows["strategy"] != "human"].map(len).sum()
-    return Timing(_NAME, largest, int(tokens), seconds, None, peak_memory(resource.RUSAGE_CHILDREN))
+    return Timing(_NAME, largest, int(tokens), seconds, float("nan"), peak_memory(resource.RUSAGE_CHILDREN))
 
 
 def start_up(model: str) -> dict[str, float]:

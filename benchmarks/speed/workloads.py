@@ -54,7 +54,7 @@ class Timing(NamedTuple):
     batch_size: int
     tokens: int
     seconds: float
-    compile_seconds: float | None = 0.0
+    compile_seconds: float = 0.0  # NaN where it cannot be told from the rest
     peak_bytes: int = 0
 
 
