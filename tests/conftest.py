@@ -52,6 +52,18 @@ def compilations():
 
 
 @pytest.fixture
+def pose_as(monkeypatch):
+    """Take another backend's code paths. JAX would reuse their traces, which round differently, in later tests."""
+
+    def pose(backend):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        jax.clear_caches()
+
+    yield pose
+    jax.clear_caches()
+
+
+@pytest.fixture
 def decodelab():
     def invoke(*arguments):
         return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

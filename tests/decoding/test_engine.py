@@ -76,15 +76,12 @@ def test_prompts_samples_and_seeds_have_their_own_random_numbers():
     assert len(set(map(tuple, tokens_of(rows)))) == 12
 
 
-def test_accelerators_mapping_of_rows_gives_the_same_tokens(monkeypatch):
-    def run():
-        jax.clear_caches()
+def test_accelerators_mapping_of_rows_gives_the_same_tokens(pose_as):
+    def run(backend):
+        pose_as(backend)
         return tokens_of(generate(MODEL, [[1], [2]], "temperature([0, 0.8]) | top_p([0.5, 1])", max_new_tokens=9))
 
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    in_turn = run()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert run() == in_turn
+    assert run("cpu") == run("gpu")
 
 
 def test_new_parameter_values_trigger_no_compilation(compilations):

@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 
-import jax
 import numpy as np
 import pytest
 from scipy import stats
@@ -161,12 +160,11 @@ def test_a_missing_helper_or_protocol_is_named():
         generate(MODEL, [[0]], "contrastive_search(2, 0.5)", max_new_tokens=2)
 
 
-def test_accelerators_way_of_moving_lanes_gives_the_same_text(tiny_gpt2, monkeypatch):
+def test_accelerators_way_of_moving_lanes_gives_the_same_text(tiny_gpt2, pose_as):
     model = lm.Checkpoint(str(tiny_gpt2)).load("float32")
 
     def run(backend):
-        monkeypatch.setattr(jax, "default_backend", lambda: backend)
-        jax.clear_caches()
+        pose_as(backend)
         return generate(model, [[1], [2, 3]], "stochastic_beam(3)", max_new_tokens=12)
 
     for row, other in zip(run("cpu"), run("gpu"), strict=True):

@@ -59,6 +59,6 @@ def test_bfloat16_halves_weights_and_cache_but_logits_stay_float32(tiny_gpt2, mo
 
 
 @pytest.mark.parametrize(("backend", "dtype"), [("cpu", "float32"), ("gpu", "bfloat16"), ("tpu", "bfloat16")])
-def test_the_default_dtype_follows_the_device(tiny_gpt2, monkeypatch, backend, dtype):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+def test_the_default_dtype_follows_the_device(tiny_gpt2, pose_as, backend, dtype):
+    pose_as(backend)
     assert lm.Checkpoint(str(tiny_gpt2)).load().embedding.weight.dtype == dtype
