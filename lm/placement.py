@@ -45,7 +45,7 @@ class Placement:
     def of_weight(self, name: str, shape: tuple[int, ...]) -> Sharding:
         """A matrix is split along an axis that divides evenly. All else is copied."""
         if jax.local_device_count() == 1:
-            return jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+            return jax.sharding.make_single_device_sharding(jax.local_devices()[0])
         axes = () if len(shape) != 2 else (1, 0) if _SPLIT_BY_INPUT.search(name) else (0, 1)
         split = next((axis for axis in axes if shape[axis] % self.weight_shards == 0), None)
         return NamedSharding(self._mesh, PartitionSpec(*("weights" if n == split else None for n in range(len(shape)))))
