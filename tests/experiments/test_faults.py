@@ -77,6 +77,15 @@ def has_rows(folder):
     return any(Path(folder).glob("generations/*.parquet"))
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would its children."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_even_a_step_that_never_would_and_a_second_run_is_refused_meanwhile(study, stop):
     Path("stall.py").write_text(STALLING)
