@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from decoding.rule import Context, Draw
 from decoding.spread import Spread
 from decoding.strategy import Strategy
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 FAULTS = {
     1: "the model's logits hold NaN or no finite value",
@@ -112,10 +115,18 @@ def emit(batch: Batch, state: State, draw: Draw, where: Array | bool = True) -> 
     )
 
 
+def unless_ended(batch: Batch, state: State, work: Callable[[T], U], rest: Callable[[T], U], operand: T) -> U:
+    """`work(operand)`, or on CPU the cheaper `rest(operand)` once all rows have ended.
+
+    An accelerator always works. A branch there would wait for the host, and copy the caches on its way in and out.
+    """
+    return lax.cond(state.active.any(), work, rest, operand) if batch.spread.is_serial else work(operand)
+
+
 def feed(
     batch: Batch, state: State, tokens: Int[Array, "prompts rows"], arrange: Callable[[Any], Any] = lambda cache: cache
 ) -> tuple[tuple[Array, ...], State]:
-    """Give every model the step's tokens, unless all rows have ended. Return each one's next logits."""
+    """Give every model the step's tokens. Return each one's next logits."""
 
     def forward(caches: tuple[Any, ...]) -> tuple[Any, ...]:
         seen = tokens if batch.live is None else jnp.take(tokens, batch.live, mode="clip")
@@ -133,7 +144,7 @@ def feed(
     def rest(caches: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(jnp.zeros((*tokens.shape, m.logits.shape[1]), jnp.float32) for m in batch.models), caches
 
-    logits, caches = lax.cond(state.active.any(), forward, rest, state.caches)
+    logits, caches = unless_ended(batch, state, forward, rest, state.caches)
     return logits, state._replace(caches=caches)
 
 

@@ -33,3 +33,8 @@ def grow(batch: Batch, caches: tuple[Any, ...], slots: int) -> tuple[Any, ...]:
         return grown
 
     return jax.tree.map(pad, caches, jax.eval_shape(lambda: scan.new_caches(batch, slots)))
+
+
+def size_of(tree: Any) -> int:
+    """The bytes of a tree of arrays, or of their shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -4,12 +4,16 @@ The batch stays the rectangle that it was, for the rules and the trace. The mode
 holds a few live rows of one prompt, and a copy of that prompt's prefix.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from decoding import scan
 from decoding.batch import Batch, State
+from decoding.cache import size_of
 from decoding.search.method import Sampling, method_of
 
 # Each new shape is a compilation, which pays only if it may spare this many rows a step.
@@ -20,10 +24,13 @@ _FEWEST_ROWS = 8
 _SLOTS_PER_ROW = 64
 
 
-def compact(batch: Batch, state: State, active: NDArray[np.bool_], steps_left: int) -> tuple[Batch, State] | None:
+def compact(
+    batch: Batch, state: State, active: NDArray[np.bool_], steps_left: int, slots: int
+) -> tuple[Batch, State] | None:
     """Halve the model's rows as often as the live ones allow, so that all batches meet the same few shapes.
 
-    None if that does not pay. It consumes `state`'s caches.
+    None if that does not pay, or if the tiles would take more memory than the batch does, once the caches have `slots`.
+    It consumes `state`'s caches and `batch`'s prefixes.
     """
     if not isinstance(method_of(batch.groups[0].strategy), Sampling) or batch.spread.sharding is not None:
         return None
@@ -37,6 +44,11 @@ def compact(batch: Batch, state: State, active: NDArray[np.bool_], steps_left: i
         count = (count + 1) // 2
     if 3 * count * width > 2 * seats.size or (seats.size - count * width) * steps_left < _WORTH_COMPILING:
         return None
+    prefix_bytes = size_of([primed.prefix for primed in batch.models])
+    cache_bytes = size_of(jax.eval_shape(lambda: scan.new_caches(batch, slots)))
+    tiles_now = prompts if batch.live is None else len(batch.live)
+    if prefix_bytes * count / tiles_now + cache_bytes * count * width / seats.size > prefix_bytes + cache_bytes:
+        return None
 
     live = np.full((count, width), active.size, np.int32)
     for place, rows in enumerate(tiles):
@@ -46,12 +58,17 @@ def compact(batch: Batch, state: State, active: NDArray[np.bool_], steps_left: i
     # A live row's tile tells where its prompt's prefix now is. An empty seat takes any.
     prefixes = seat_of[live[:, 0]] // (copies if batch.live is None else batch.live.shape[1])
 
-    def moved(leaf: jax.Array) -> jax.Array:
-        """One leaf at a time, so that the caches are never held twice."""
-        taken = leaf[seat_of[live.ravel()]].block_until_ready()
+    state = state._replace(caches=_moved(state.caches, seat_of[live.ravel()]))
+    models = tuple(primed._replace(prefix=_moved(primed.prefix, prefixes)) for primed in batch.models)
+    return batch._replace(models=models, live=jnp.asarray(live)), state
+
+
+def _moved(tree: Any, rows: NDArray[np.int32]) -> Any:
+    """Take these rows of each leaf and free it, so that the tree is never held twice."""
+
+    def move(leaf: jax.Array) -> jax.Array:
+        taken = leaf[rows].block_until_ready()
         leaf.delete()
         return taken
 
-    state = state._replace(caches=jax.tree.map(moved, state.caches))
-    models = tuple(own._replace(prefix=jax.tree.map(lambda x: x[prefixes], own.prefix)) for own in batch.models)
-    return batch._replace(models=models, live=jnp.asarray(live)), state
+    return jax.tree.map(move, tree)

@@ -64,28 +64,37 @@ class Decoder:
         return view.generations()
 
     def segments(self, prompts: Prompts, copies: Sequence[Copy], steps: int) -> Iterator[View]:
-        """Decode a batch, and show it after every `steps` steps."""
+        """Decode a batch, and show it after every `steps` steps.
+
+        An accelerator is kept one segment ahead of the host, so that it does not wait while stops are looked for. On
+        CPU the two share their cores, and a row that has stopped would only run for longer.
+        """
         batch, method = self.batch(prompts, copies), method_of(copies[0].strategy)
-        sizes = cache.stage_sizes(
-            len(prompts.ids) * len(copies) * method.lanes, self.max_new_tokens, SEGMENT, method.reach
-        )
-        state = scan.start(batch, self.max_new_tokens, sizes[0])
+        sizes = self.stage_sizes(len(prompts.ids), copies)
+        state, slots = scan.start(batch, self.max_new_tokens, sizes[0]), sizes[0]
         view = View(prompts, copies, self.max_new_tokens, self.eos_ids, self.stop)
-        slots = sizes[0]
+        unread: collections.deque[scan.News] = collections.deque()
+        most_unread = 1 if batch.spread.is_serial else 2
         # Nothing is fetched before the first steps, so that they are compiled while the prompts are being read.
         while view.active.any():
-            if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - view.step):
-                # Fewer rows are worth fewer stages.
-                (batch, state), sizes = smaller, sizes[-1:]
-            needed = max(view.step, view.count.max()) + steps * method.reach
-            sizes = [size for size in sizes if size >= needed] or sizes[-1:]
-            if sizes[0] != slots:
-                state, slots = state._replace(caches=cache.grow(batch, state.caches, sizes[0])), sizes[0]
-            if view.update(state := scan.advance(batch, state, steps)):
-                state = state._replace(
-                    active=jax.device_put(view.active, state.active.sharding if state.active.committed else None)
-                )
+            while len(unread) < most_unread and (step := view.step + len(unread) * steps) < self.max_new_tokens:
+                if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - step, sizes[-1]):
+                    prompts.forget()
+                    # Fewer rows are worth fewer stages.
+                    (batch, state), sizes = smaller, sizes[-1:]
+                needed = max(view.step, view.count.max()) + (len(unread) + 1) * steps * method.reach
+                sizes = [size for size in sizes if size >= needed] or sizes[-1:]
+                if sizes[0] != slots:
+                    state, slots = state._replace(caches=cache.grow(batch, state.caches, sizes[0])), sizes[0]
+                state, news = scan.advance(batch, state, steps, view.stopped)
+                unread.append(news)
+            view.update(unread.popleft(), state.trace)
             yield view
+
+    def stage_sizes(self, prompts: int, copies: Sequence[Copy]) -> list[int]:
+        """The slots of a batch's caches, as they grow."""
+        method = method_of(copies[0].strategy)
+        return cache.stage_sizes(prompts * len(copies) * method.lanes, self.max_new_tokens, SEGMENT, method.reach)
 
     def first_stages(self, prompt: Sequence[int], strategy: Strategy) -> list[np.ndarray]:
         """The logits after `prompt`, and after each rule in turn."""

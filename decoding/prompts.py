@@ -1,11 +1,10 @@
 """Prompts, padded to one shape, and read once by each model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-import jax
 import numpy as np
 
+from decoding import scan
 from decoding.batch import Primed
 from decoding.errors import DecodingError
 from decoding.protocol import LanguageModel
@@ -41,13 +40,8 @@ class Prompts:
                 f"the model's context of {model.context_length}"
             )
         if id(model) not in self._primed:
-            logits, prefix = _prefill(model, np.maximum(self.tokens, 0), self.lengths, spread)
+            logits, prefix = scan.prefill(model, np.maximum(self.tokens, 0), self.lengths, spread)
             if self.tokens.max() >= logits.shape[1]:
                 raise DecodingError(f"a prompt holds a token id outside the model's 0 to {logits.shape[1] - 1}")
             self._primed[id(model)] = Primed(model, logits, prefix)
         return self._primed[id(model)]
-
-
-@jax.jit
-def _prefill(model: LanguageModel, tokens: jax.Array, lengths: jax.Array, spread: Spread) -> tuple[jax.Array, Any]:
-    return spread(model.prefill(*spread((tokens, lengths))))

@@ -64,3 +64,16 @@ class LookaheadModel(LanguageModel, Protocol):
 
     def prompt_states(self, prefix: Any) -> Float[Array, "prompts length width"]:
         """The final hidden states of the right-padded prompts."""
+
+
+@runtime_checkable
+class PagedModel(LanguageModel, Protocol):
+    """A model that knows where each token lies in its cache, as ours does. This is not a public interface."""
+
+    def new_cache(self, prefix: Any, copies: int, slots: int, reach: int = 1) -> PyTree:
+        """`reach` is the most tokens that will be committed at once, of which all but one may be taken back."""
+
+    def copy_rows(
+        self, cache: Any, sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
+    ) -> PyTree:
+        """Give each row its source's tokens from number `start` up to `end`. A row that is a source is its own."""

@@ -1,38 +1,88 @@
-"""The compiled loop: a `lax.scan` over the steps of a batch's search method."""
+"""The compiled programs: prefill, the first state, and a `lax.scan` over the steps of a batch's search method."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Bool, Int
 
 from decoding.batch import Batch, State
+from decoding.protocol import LanguageModel, PagedModel
 from decoding.rule import Draw
 from decoding.search.method import method_of
+from decoding.spread import Spread
+
+
+class News(NamedTuple):
+    """All that the host reads while a batch is decoded. The first four fields are the state's."""
+
+    step: Int[Array, ""]
+    length: Int[Array, "prompts copies"]
+    active: Bool[Array, "prompts copies"]
+    fault: Int[Array, "prompts copies"]
+    last_tokens: Int[Array, "prompts copies n"]
+    """The tokens just before each row's `length`."""
+
+
+@jax.jit
+def prefill(model: LanguageModel, tokens: Array, lengths: Array, spread: Spread) -> tuple[Array, Any]:
+    return spread.apart(lambda own, *prompts: own.prefill(*prompts), (False, True, True), True)(model, tokens, lengths)
 
 
 def new_caches(batch: Batch, slots: int) -> tuple[Any, ...]:
-    rows = batch.shape[1] * method_of(batch.groups[0].strategy).lanes
-    rows = rows if batch.live is None else batch.live.shape[1]
-    return tuple(primed.model.new_cache(primed.prefix, rows, slots) for primed in batch.models)
+    method = method_of(batch.groups[0].strategy)
+    rows = batch.shape[1] * method.lanes if batch.live is None else batch.live.shape[1]
+    return tuple(
+        model.new_cache(prefix, rows, slots, method.reach)
+        if isinstance(model, PagedModel)
+        else model.new_cache(prefix, rows, slots)
+        for model, _, prefix in batch.models
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("room", "slots"))
 def start(batch: Batch, room: int, slots: int) -> State:
     """Fan prefilled prompts out to their rows, with `room` for new tokens and caches of `slots`."""
-    zeros = jnp.zeros(batch.shape, jnp.int32)
-    active = jnp.broadcast_to(batch.prompt_ids[:, None] >= 0, batch.shape)
-    state = State(jnp.int32(0), Draw.blank((*batch.shape, room)), zeros, active, zeros, new_caches(batch, slots), None)
-    return batch.spread(method_of(batch.groups[0].strategy).start(batch, state))
+
+    def first_state(batch: Batch) -> State:
+        zeros = jnp.zeros(batch.shape, jnp.int32)
+        active = jnp.broadcast_to(batch.prompt_ids[:, None] >= 0, batch.shape)
+        trace = Draw.blank((*batch.shape, room))
+        state = State(jnp.int32(0), trace, zeros, active, zeros, new_caches(batch, slots), None)
+        return method_of(batch.groups[0].strategy).start(batch, state)
+
+    return batch.spread.apart(first_state, (_by_prompt(batch),), _by_row(State))(batch)
 
 
 @functools.partial(jax.jit, static_argnames="steps", donate_argnames="state")
-def advance(batch: Batch, state: State, steps: int) -> State:
-    """Take `steps` steps. Once all rows have ended, the models are no longer run."""
-    method = method_of(batch.groups[0].strategy)
+def advance(batch: Batch, state: State, steps: int, stopped: Bool[Array, "prompts copies"]) -> tuple[State, News]:
+    """End the rows that the host has `stopped`, and take `steps` steps."""
 
-    def body(state: State, _: None) -> tuple[State, None]:
-        return batch.spread(method.step(batch, state)._replace(step=state.step + 1)), None
+    def segment(batch: Batch, state: State, stopped: Array) -> tuple[State, News]:
+        method = method_of(batch.groups[0].strategy)
 
-    return lax.scan(body, state, length=steps)[0]
+        def body(state: State, _: None) -> tuple[State, None]:
+            return method.step(batch, state)._replace(step=state.step + 1), None
+
+        state, _ = lax.scan(body, state._replace(active=state.active & ~stopped), length=steps)
+        # One more than the steps add, since a method may also draw a token in `start`.
+        places = state.length[..., None] + jnp.arange(-steps * method.reach - 1, 0)[None, None]
+        tokens = jnp.take_along_axis(state.trace.token, jnp.maximum(places, 0), axis=-1)
+        return state, News(state.step, state.length, state.active, state.fault, tokens)
+
+    given, returned = (_by_prompt(batch), _by_row(State), True), (_by_row(State), _by_row(News))
+    return batch.spread.apart(segment, given, returned)(batch, state, stopped)
+
+
+def _by_prompt(batch: Batch) -> Any:
+    """Which parts of a batch start with the prompts, as `Spread.apart` takes it."""
+    shared: Any = Batch._make([False] * len(batch))
+    models = tuple(type(primed)._make([False, True, True]) for primed in batch.models)
+    return shared._replace(models=models, prompts=True, lengths=True, prompt_ids=True)
+
+
+def _by_row(kind: type[State] | type[News]) -> Any:
+    """Likewise. All but the step does."""
+    return kind._make(name != "step" for name in kind._fields)

@@ -1,12 +1,11 @@
 """How a batch's prompts, and with them their rows, are divided among devices."""
 
 import dataclasses
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import jax
-from jax.sharding import NamedSharding
-
-T = TypeVar("T")
+from jax.sharding import NamedSharding, PartitionSpec
 
 
 @jax.tree_util.register_static
@@ -28,13 +27,18 @@ class Spread:
         """Prompts that do not divide evenly are not divided."""
         return Spread() if prompts % self.parts else self
 
-    def __call__(self, tree: T) -> T:
-        """Divide each array of `tree` along its first axis. Its other axes follow the weights, as XLA sees fit."""
-        if (sharding := self.sharding) is None:
-            return tree
+    def apart(self, function: Callable[..., Any], divided_in: Any, divided_out: Any) -> Callable[..., Any]:
+        """Have each part of the devices call `function` on its own prompts, with no traffic between the parts.
 
-        def divided(leaf: jax.Array) -> jax.Array:
-            spec = jax.P(sharding.spec[0], *[jax.P.UNCONSTRAINED] * (leaf.ndim - 1))
-            return jax.lax.with_sharding_constraint(leaf, sharding.update(spec=spec)) if leaf.ndim else leaf
-
-        return jax.tree.map(divided, tree)
+        `divided_in` and `divided_out` mirror the arguments and the result. True stands for a tree whose arrays all
+        start with the prompts or their rows, and False for one that is the same in every part.
+        """
+        if self.sharding is None or self.parts == 1:
+            return function
+        mesh, rows = self.sharding.mesh, self.sharding.spec
+        in_specs, out_specs = jax.tree.map(lambda own: rows if own else PartitionSpec(), (divided_in, divided_out))
+        # An axis that splits the weights is left to the model and to XLA.
+        manual = {name for name, size in mesh.shape.items() if name == rows[0] or size == 1}
+        return jax.shard_map(
+            function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, axis_names=manual, check_vma=False
+        )

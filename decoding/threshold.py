@@ -1,5 +1,6 @@
-"""Exact truncation thresholds by bisection. Sorting GPT-2's vocabulary costs more than running the model."""
+"""Exact thresholds and top tokens, without a sort. Sorting GPT-2's vocabulary costs more than running the model."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -67,6 +68,20 @@ def cutoff(
         _ordinal(lowest), _ordinal(scores.max()) + 1, under(lowest), under(jnp.array(jnp.inf)), jnp.int32(0)
     )
     return _value(lax.while_loop(undecided, halve, start).low)
+
+
+def highest(scores: Float[Array, "vocab"], count: int) -> tuple[Float[Array, "count"], Int[Array, "count"]]:
+    """What `lax.top_k` gives, ties included. On a GPU, that sorts all of `scores` when `count` is over 16.
+
+    The highest scores all lie in the `count` blocks that have the highest maxima, so only those blocks are ranked.
+    """
+    size = 1 << math.isqrt(scores.size // count).bit_length()
+    if count * size >= scores.size:
+        return lax.top_k(scores, min(count, scores.size))
+    blocks = jnp.pad(scores, (0, -scores.size % size), constant_values=-jnp.inf).reshape(-1, size)
+    chosen = jnp.sort(lax.top_k(blocks.max(axis=1), count)[1])
+    top, at = lax.top_k(blocks[chosen].ravel(), count)
+    return top, chosen[at // size] * size + at % size
 
 
 def _ordinal(x: Scalar) -> Int[Array, ""]:

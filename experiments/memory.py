@@ -41,7 +41,7 @@ class Footprint(NamedTuple):
             logits, prefix = model.prefill(jnp.zeros((1, width), jnp.int32), jnp.ones(1, jnp.int32))
             return logits, prefix, model.new_cache(prefix, 1, max_new_tokens)
 
-        model = outline(lineup.checkpoint.architecture, resolve_dtype(lineup.dtype))
+        model = outline(lineup.checkpoint.architecture, resolve_dtype(lineup.dtype), lineup.placement)
         logits, prefix, cache = jax.eval_shape(one_row, model)
         return cls(lineup.weight_bytes, _bytes(prefix), _bytes(cache) + _LOGIT_COPIES * _bytes(logits))
 

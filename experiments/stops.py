@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Sequence
 
-from lm.tokenizer import Tokenizer
+from lm.tokenizer import CONTEXT, Ids, Tokenizer
 
 
 class Stops:
@@ -13,14 +13,21 @@ class Stops:
     def __bool__(self) -> bool:
         return bool(self._strings)
 
-    def __call__(self, prompt: list[int], tokens: list[int]) -> int | None:
-        """How many tokens it takes to complete the first stop string, if the continuation holds one."""
+    def __call__(self, prompt: Ids, tokens: Ids, seen: int = 0) -> int | None:
+        """How many tokens it takes to complete the first stop string, if the continuation holds one.
+
+        The first `seen` tokens are known to hold none, so only enough of them are decoded to hold the start of one.
+        """
+        start = self._tokenizer.start_of_last(max(map(len, self._strings)), tokens[:seen])
+        before = [*prompt[-CONTEXT:], *tokens[max(0, start - CONTEXT) : start]]
 
         def holds_one(count: int) -> bool:
-            text = self._tokenizer.decode(tokens[:count], after=prompt)
+            text = self._tokenizer.decode(tokens[start:count], after=before)
             return any(string in text for string in self._strings)
 
-        return bisect.bisect_left(range(len(tokens)), True, key=holds_one) if holds_one(len(tokens)) else None
+        if not holds_one(len(tokens)):
+            return None
+        return bisect.bisect_left(range(len(tokens)), True, lo=seen, key=holds_one)
 
     def cut(self, text: str) -> str:
         """The text before the first stop string."""

@@ -6,7 +6,7 @@ from typing import Protocol
 from lm import families
 from lm.chat import ChatTemplate
 from lm.hub import ModelFiles
-from lm.parameters import Parameters, assemble, outline, parameters, resolve_dtype
+from lm.parameters import Parameters, assemble, resolve_dtype, weight_shapes
 from lm.placement import Placement
 from lm.settings import Settings
 from lm.tokenizer import Tokenizer
@@ -65,10 +65,10 @@ class Checkpoint:
         return self.tokenizer.decode(ids[len(start) :] if ids[: len(start)] == start else ids)
 
     def weight_bytes(self, dtype: str) -> int:
-        weights = parameters(outline(self.architecture, resolve_dtype(dtype))).values()
+        weights = weight_shapes(self.architecture, resolve_dtype(dtype)).values()
         return sum(weight.size * weight.dtype.itemsize for weight in weights)
 
     def load(self, dtype: str = "auto", placement: Placement | None = None) -> Transformer:
         """Read the weights as `float32` or `bfloat16`. `auto` is the first on CPU and the second on accelerators."""
         placement = placement or Placement.fitting(self.weight_bytes(dtype))
-        return assemble(self.architecture, self.weights.read(resolve_dtype(dtype), placement))
+        return assemble(self.architecture, self.weights.read(resolve_dtype(dtype), placement), placement)

@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 
 from lm.checkpoint import Checkpoint
 from lm.hub import DESCRIPTION_FILES, WEIGHTS_FILE
-from lm.parameters import parameters
+from lm.placement import Placement
 from lm.settings import to_json
 
 
@@ -20,7 +20,8 @@ def description(checkpoint: Checkpoint) -> dict[str, bytes]:
 
 def write_model(checkpoint: Checkpoint, folder: Path) -> None:
     """Write the description and float32 weights into a new `folder`."""
-    weights = {name: np.asarray(weight) for name, weight in parameters(checkpoint.load("float32")).items()}
+    stored = checkpoint.weights.read("float32", Placement.fitting(checkpoint.weight_bytes("float32")))
+    weights = {name: np.asarray(weight) for name, weight in stored.items()}
     tensors = checkpoint.family.export(weights, checkpoint.architecture)
     folder.mkdir(parents=True)
     save_file({name: np.ascontiguousarray(t) for name, t in tensors}, folder / WEIGHTS_FILE, metadata={"format": "pt"})

@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
 from lm.architecture import Architecture
 from lm.errors import ModelError
+from lm.placement import Placement
 from lm.transformer import Transformer
 
 Parameters = dict[str, jax.Array]
@@ -24,26 +26,46 @@ def resolve_dtype(dtype: str) -> str:
     return dtype
 
 
+def weight_shapes(architecture: Architecture, dtype: str = "float32") -> Parameters:
+    """The shape and dtype of each weight."""
+    return parameters(outline(architecture, dtype, Placement()))
+
+
 def parameters(model: Transformer) -> Parameters:
+    """The weights of a model whose heads are on one device. Those of any other are in the order of `assemble`."""
     return {name: variable.get_value() for name, variable in _variables(model).items()}
 
 
-def outline(architecture: Architecture, dtype: str = "float32") -> Transformer:
+def outline(architecture: Architecture, dtype: str, placement: Placement) -> Transformer:
     """A transformer with the shapes of its weights, and no memory behind them."""
-    return jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, dtype), _traced(architecture))
+    return jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, dtype), _traced(architecture, placement))
 
 
-def assemble(architecture: Architecture, weights: Parameters) -> Transformer:
-    """The transformer that has these weights."""
-    model = outline(architecture)
+def assemble(architecture: Architecture, weights: Parameters, placement: Placement) -> Transformer:
+    """The transformer that has these weights. It empties `weights`, so that none is held twice.
+
+    A stored `qkv` has all queries, then all keys, then all values. Split evenly, that would give a device the queries
+    of one head and the keys of another. So it is reordered, to hold each device's queries, keys and values in turn.
+    """
+    model = outline(architecture, "float32", placement)
+    shards = placement.head_shards(architecture.kv_heads)
     for name, variable in _variables(model).items():
-        variable.set_value(weights[name])
+        weight = weights.pop(name)
+        if shards > 1 and ".qkv." in name:
+            weight = jax.device_put(_by_shard(weight, architecture, shards), placement.of_weight(name, weight.shape))
+        variable.set_value(weight)
     return model
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _by_shard(qkv: jax.Array, a: Architecture, shards: int) -> jax.Array:
+    parts = jnp.split(qkv, [a.heads * a.head_size, (a.heads + a.kv_heads) * a.head_size])
+    return jnp.concatenate([part.reshape(shards, -1, *qkv.shape[1:]) for part in parts], axis=1).reshape(qkv.shape)
+
+
 @functools.lru_cache(maxsize=16)
-def _traced(architecture: Architecture) -> Transformer:
-    return nnx.eval_shape(lambda: Transformer(architecture, None))
+def _traced(architecture: Architecture, placement: Placement) -> Transformer:
+    return nnx.eval_shape(lambda: Transformer(architecture, None, placement))
 
 
 def _variables(model: Transformer) -> dict[str, Any]:

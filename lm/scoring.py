@@ -14,7 +14,7 @@ from lm.errors import ModelError
 from lm.transformer import TOKENS_PER_PASS, Transformer
 
 # Logits exist for this many positions at a time: 51 MB for GPT-2, against 412 MB for a whole pass.
-_POSITIONS_AT_ONCE = 256
+POSITIONS_AT_ONCE = 256
 
 
 class Scores(NamedTuple):
@@ -44,8 +44,9 @@ def features(model: Transformer, texts: Sequence[Sequence[int]]) -> NDArray[np.f
     """The final hidden state at each text's last token, as [texts, width]."""
     results = np.empty((len(texts), model.architecture.width), np.float32)
     for batch, tokens in _passes(model, texts):
-        ends = [row * tokens.shape[1] + len(texts[index]) - 1 for row, index in enumerate(batch)]
-        results[batch] = np.asarray(_hidden(model, tokens))[ends]
+        ends = np.zeros(len(tokens), np.int32)
+        ends[: len(batch)] = [len(texts[index]) - 1 for index in batch]
+        results[batch] = np.asarray(_last_states(hidden_states(model, tokens), ends))[: len(batch)]
     return results
 
 
@@ -57,10 +58,10 @@ def _passes(model: Transformer, texts: Sequence[Sequence[int]]) -> Iterator[tupl
             raise ModelError(f"text {index} has {len(text)} tokens, and the context is {model.context_length}")
         if not 0 <= min(text) <= max(text) < model.architecture.vocab_size:
             raise ModelError(f"text {index} holds a token id outside 0 to {model.architecture.vocab_size - 1}")
-        by_width[_round_up(len(text))].append(index)
+        by_width[padded_width(len(text))].append(index)
     for width, members in by_width.items():
-        # A power of two, so that calls with other numbers of texts meet the same shapes.
-        rows = 1 << min((len(members) - 1).bit_length(), max(1, TOKENS_PER_PASS // width).bit_length() - 1)
+        shards = model.placement.row_shards
+        rows = shards * texts_per_pass(-(-len(members) // shards), width)
         for start in range(0, len(members), rows):
             batch, tokens = members[start : start + rows], np.zeros((rows, width), np.int32)
             for row, index in enumerate(batch):
@@ -68,27 +69,57 @@ def _passes(model: Transformer, texts: Sequence[Sequence[int]]) -> Iterator[tupl
             yield batch, tokens
 
 
-def _round_up(length: int) -> int:
+def texts_per_pass(count: int, width: int) -> int:
+    """On one device. It is a power of two, so that calls with other numbers of texts meet the same shapes."""
+    return 1 << min((count - 1).bit_length(), max(1, TOKENS_PER_PASS // width).bit_length() - 1)
+
+
+def padded_width(length: int) -> int:
     """One of four widths to each doubling, so that texts of many lengths need few compilations."""
     step = max(64, 2 ** (length.bit_length() - 3))
     return max(1, -(-length // step)) * step
 
 
 def _score_pass(model: Transformer, tokens: NDArray[np.int32], scored: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """The log-probability and the entropy, as two rows, at each token that `scored` marks."""
-    hidden = _hidden(model, tokens)
-    marked = np.flatnonzero(scored)
-    chunks = np.pad(marked, (0, _POSITIONS_AT_ONCE - len(marked) % _POSITIONS_AT_ONCE), constant_values=1)
-    values = [_at(model, hidden[at - 1], tokens.flat[at]) for at in chunks.reshape(-1, _POSITIONS_AT_ONCE)]
-    return np.concatenate(values, axis=1)[:, : len(marked)]
+    """The log-probability and the entropy, as two rows, at each token that `scored` marks.
+
+    Each group of devices has a share of the texts, and works through the marked tokens of that share.
+    """
+    hidden, shards = hidden_states(model, tokens), model.placement.row_shards
+    marked = [np.flatnonzero(share) for share in np.split(scored, shards)]
+    pieces = max(1, -(-max(map(len, marked)) // POSITIONS_AT_ONCE))
+    # [shards, pieces * POSITIONS_AT_ONCE], counted through a share's tokens
+    places = np.stack([np.pad(own, (0, pieces * POSITIONS_AT_ONCE - len(own)), constant_values=1) for own in marked])
+    targets = np.take_along_axis(tokens.reshape(shards, -1), places, axis=1)
+    pairs = zip(np.hsplit(places.astype(np.int32), pieces), np.hsplit(targets, pieces), strict=True)
+    values = np.concatenate([scores_at(model, hidden, at - 1, ids) for at, ids in pairs], axis=2)
+    return np.concatenate([share[:, : len(own)] for share, own in zip(values, marked, strict=True)], axis=1)
 
 
 @jax.jit
-def _hidden(model: Transformer, tokens: Int[Array, "rows width"]) -> Float[Array, "positions channels"]:
-    return model.read(tokens)[0].reshape(tokens.size, -1)
+def hidden_states(model: Transformer, tokens: Int[Array, "rows width"]) -> Float[Array, "rows width channels"]:
+    return model.placement.by_rows(lambda model, tokens: model.read(tokens)[0], model, tokens)
 
 
 @jax.jit
-def _at(model: Transformer, hidden: Float[Array, "n channels"], targets: Int[Array, "n"]) -> Float[Array, "2 n"]:
-    logprobs = jax.nn.log_softmax(model.logits(hidden))
-    return jnp.stack([logprobs[jnp.arange(targets.size), targets], -(jnp.exp(logprobs) * logprobs).sum(axis=1)])
+def scores_at(
+    model: Transformer,
+    hidden: Float[Array, "rows width channels"],
+    places: Int[Array, "shards n"],
+    targets: Int[Array, "shards n"],
+) -> Float[Array, "shards 2 n"]:
+    """The log-probability of each target, and the entropy, after the token at its place."""
+
+    def of_share(model: Transformer, hidden: Array, places: Array, targets: Array) -> Array:
+        logprobs = jax.nn.log_softmax(model.logits(jax.lax.collapse(hidden, 0, 2)[places[0]]))
+        entropy = -(jnp.exp(logprobs) * logprobs).sum(axis=1)
+        return jnp.stack([logprobs[jnp.arange(targets.size), targets[0]], entropy])[None]
+
+    return model.placement.by_rows(of_share, model, hidden, places, targets)
+
+
+@jax.jit
+def _last_states(
+    hidden: Float[Array, "rows width channels"], ends: Int[Array, "rows"]
+) -> Float[Array, "rows channels"]:
+    return jax.vmap(lambda states, end: states[end])(hidden, ends)

@@ -5,13 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import tokenizers
 import xxhash
+from numpy.typing import NDArray
 
 from lm.errors import ModelError
 
+Ids = Sequence[int] | NDArray[np.int32]
+
 # Enough of the preceding tokens to decide a leading space.
-_CONTEXT = 8
+CONTEXT = 8
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -48,13 +52,13 @@ class Tokenizer:
         """The ids of `text` alone, without `start_ids`."""
         return self._backend.encode(text, add_special_tokens=False).ids
 
-    def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
+    def decode(self, ids: Ids, after: Ids = ()) -> str:
         """The text of `ids`, as it reads when it follows the tokens `after`.
 
         Some decoders drop the space that starts a text, so a continuation cannot be decoded alone. A character
         whose bytes straddle the two lists goes to `ids`.
         """
-        context = list(after[-_CONTEXT:])
+        context = list(after[-CONTEXT:])
         before, whole = (self._backend.decode(x, skip_special_tokens=False) for x in (context, [*context, *ids]))
         shared = next((i for i, (a, b) in enumerate(zip(before, whole, strict=False)) if a != b), len(before))
         return whole[shared:]
@@ -64,7 +68,19 @@ class Tokenizer:
 
         That leaves out half a character, and any final run of byte tokens, which is valid or invalid as a whole.
         """
-        count = len(ids)
-        while count and _BYTE_TOKEN.fullmatch(self._backend.id_to_token(ids[count - 1]) or ""):
-            count -= 1
-        return self.decode(ids[:count], after).rstrip("\N{REPLACEMENT CHARACTER}")
+        return self.decode(ids[: self._before_bytes(ids, len(ids))], after).rstrip("\N{REPLACEMENT CHARACTER}")
+
+    def start_of_last(self, characters: int, ids: Ids) -> int:
+        """A position from which `ids` give at least so many characters, and read as they do in the whole text."""
+        count = characters
+        while start := self._before_bytes(ids, max(0, len(ids) - count)):
+            if len(self.decode(ids[start:], after=ids[:start])) >= characters:
+                break
+            count *= 2
+        return start
+
+    def _before_bytes(self, ids: Ids, end: int) -> int:
+        """Go back from `end` past any byte tokens just before it."""
+        while end and _BYTE_TOKEN.fullmatch(self._backend.id_to_token(ids[end - 1]) or ""):
+            end -= 1
+        return end

@@ -9,22 +9,26 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from lm import attention
 from lm.architecture import Architecture, Layer
-from lm.attention import Memory
+from lm.attention import sequences, steps
+from lm.attention.cache import Memory, commit, copy_rows, end_of_prompt, slots_for
 from lm.layers import MLP, Linear, Norm, rotate
+from lm.placement import Placement
 
 Attend = Callable[[Array, Array, Array, int | None], tuple[Array, Memory]]
 """Takes queries, keys, values and the window. Returns what was attended to, and the keys and values to keep."""
 
 # Whole sequences go through the model about this many tokens at a time, which bounds the activations.
 TOKENS_PER_PASS = 2048
+# Unless it is told otherwise, a cache allows `commit` to store this many tokens at once.
+_USUAL_REACH = 17
 
 
 class Prefix(NamedTuple):
     """What decoding needs to know of a batch of prompts."""
 
     memories: tuple[Memory, ...]
+    """A layer with a window has only that many of each prompt's last tokens."""
     lengths: Int[Array, "prompts"]
     hidden: Float[Array, "prompts length width"]
 
@@ -32,9 +36,9 @@ class Prefix(NamedTuple):
 class Block(nnx.Module):
     """Attention and an MLP, each on the normalised residual stream."""
 
-    def __init__(self, architecture: Architecture, layer: Layer, rngs: nnx.Rngs | None) -> None:
+    def __init__(self, architecture: Architecture, layer: Layer, rngs: nnx.Rngs | None, placement: Placement) -> None:
         a = self.architecture = architecture
-        self.layer = layer
+        self.layer, self.placement = layer, placement
         self.attention_norm = Norm(a.width, a)
         self.qkv = Linear(a.width, (a.heads + 2 * a.kv_heads) * a.head_size, bias=a.qkv_bias, rngs=rngs)
         self.query_norm = Norm(a.head_size, a) if a.query_key_norms else None
@@ -49,28 +53,33 @@ class Block(nnx.Module):
         attended, memory = self._attention(self.attention_norm(x), positions, attend)
         middle = x + _apply(self.attention_output_norm, attended)
         fed = self.mlp(self.mlp_norm(x if self.architecture.parallel_residual else middle))
+        fed = self.placement.split(fed, None)
         return middle + _apply(self.mlp_output_norm, fed), memory
 
     def _attention(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, Memory]:
         a, rows, dtype = self.architecture, x.shape[:2], self.qkv.weight.dtype
-        heads = self.qkv(x).reshape(*rows, -1, a.head_size)
-        queries, keys, values = jnp.split(heads, [a.heads, a.heads + a.kv_heads], axis=2)
+        # Each device's queries, keys and values lie together in the weight: see `lm.parameters.assemble`.
+        shards = self.placement.head_shards(a.kv_heads)
+        heads = self.placement.split(self.qkv(x).reshape(*rows, shards, -1, a.head_size), 2)
+        parts = jnp.split(heads, [a.heads // shards, (a.heads + a.kv_heads) // shards], axis=3)
+        queries, keys, values = (jax.lax.collapse(part, 2, 4) for part in parts)
         queries, keys = _apply(self.query_norm, queries), _apply(self.key_norm, keys)
         if rotary := self.layer.rotary:
             queries, keys = rotate(queries, positions, rotary), rotate(keys, positions, rotary)
         queries = a.attention_scale * queries.reshape(*rows, a.kv_heads, -1, a.head_size)
         attended, memory = attend(queries, keys.astype(dtype), values.astype(dtype), self.layer.window)
-        return self.out(attended.reshape(*rows, -1)), memory
+        return self.placement.split(self.out(attended.reshape(*rows, -1)), None), memory
 
 
 class Transformer(nnx.Module):
     """A causal language model. It offers `decoding.LookaheadModel`, and returns logits in float32."""
 
-    def __init__(self, architecture: Architecture, rngs: nnx.Rngs | None) -> None:
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs | None, placement: Placement) -> None:
         a = self.architecture = architecture
+        self.placement = placement
         self.embedding = Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
         self.positions = Linear(a.width, a.context_length, bias=False, rngs=rngs) if a.learned_positions else None
-        self.blocks = nnx.List([Block(a, layer, rngs) for layer in a.layers])
+        self.blocks = nnx.List([Block(a, layer, rngs, placement) for layer in a.layers])
         self.norm = Norm(a.width, a)
         self.head = None if a.tied_head else Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
 
@@ -84,35 +93,47 @@ class Transformer(nnx.Module):
 
     def read(self, tokens: Int[Array, "batch length"]) -> tuple[Float[Array, "batch length width"], tuple[Memory, ...]]:
         """The final hidden states of right-padded sequences, and each layer's keys and values."""
-        return self._run(
-            tokens, jnp.arange(tokens.shape[1])[None], [Partial(attention.over_sequence)] * len(self.blocks)
-        )
+        attend = Partial(sequences.over_sequence, placement=self.placement)
+        return self._run(tokens, jnp.arange(tokens.shape[1])[None], [attend] * len(self.blocks))
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         """Apply the output layer to final hidden states."""
-        return (self.embedding if self.head is None else self.head)(hidden)
+        return self.placement.split((self.embedding if self.head is None else self.head)(hidden), None)
 
     def prefill(
         self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"]
     ) -> tuple[Float[Array, "prompts vocab"], Prefix]:
         """Read prompts: the logits after each one's last token, and what later steps attend to."""
+        count, width = tokens.shape
+        size = prompts_per_pass(count, width)
 
-        count = len(tokens)
-        parts = min(count, -(-tokens.size // TOKENS_PER_PASS))
-        members = (jnp.arange(parts * -(-count // parts)) % count).reshape(parts, -1)
-        stacked = jax.lax.map(self.read, tokens[members])
-        hidden, memories = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked)
-        return self.logits(hidden[jnp.arange(count), lengths - 1]), Prefix(memories, lengths, hidden)
+        def read(tokens: Array, lengths: Array) -> Prefix:
+            hidden, memories = self.read(tokens)
+            layers = zip(memories, self.architecture.layers, strict=True)
+            return Prefix(self._by_head([end_of_prompt(own, lengths, x.window) for own, x in layers]), lengths, hidden)
 
-    def new_cache(self, prefix: Prefix, copies: int, slots: int) -> tuple[Memory, ...]:
-        """Room for the keys and values of `slots` generated tokens in every row."""
-        a, dtype = self.architecture, self.embedding.weight.dtype
-        # One axis for the rows: with an axis of size 1 in it, XLA copies the cache at every step.
-        rows = (len(prefix.lengths) * copies, a.kv_heads)
-        return tuple(
-            Memory(jnp.zeros((*rows, a.head_size, slots), dtype), jnp.zeros((*rows, slots, a.head_size), dtype))
-            for _ in self.blocks
-        )
+        def one_pass(number: Array, prefix: Prefix) -> Prefix:
+            """Write into the prefix in place. The last pass may overlap the one before."""
+            first = jnp.minimum(number * size, count - size)
+            part = read(*(jax.lax.dynamic_slice_in_dim(x, first, size) for x in (tokens, lengths)))
+            return jax.tree.map(lambda all, new: jax.lax.dynamic_update_slice_in_dim(all, new, first, 0), prefix, part)
+
+        if size == count:
+            prefix = read(tokens, lengths)
+        else:
+            prefix = jax.lax.fori_loop(0, -(-count // size), one_pass, self.empty_prefix(count, width))
+        return self.logits(prefix.hidden[jnp.arange(count), lengths - 1]), prefix
+
+    def empty_prefix(self, count: int, width: int) -> Prefix:
+        """Zeros in the shapes that `prefill` gives."""
+        slots = [min(width, layer.window or width) for layer in self.architecture.layers]
+        hidden = jnp.zeros((count, width, self.architecture.width), jnp.float32)
+        return Prefix(self._empty(count, slots), jnp.zeros(count, jnp.int32), hidden)
+
+    def new_cache(self, prefix: Prefix, copies: int, slots: int, reach: int = _USUAL_REACH) -> tuple[Memory, ...]:
+        """Room for `slots` generated tokens in every row, of which `commit` may store `reach` at once."""
+        sizes = [slots_for(slots, layer.window, reach) for layer in self.architecture.layers]
+        return self._empty(len(prefix.lengths) * copies, sizes)
 
     def step(
         self,
@@ -123,11 +144,11 @@ class Transformer(nnx.Module):
     ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
         """Append generated token number `index` to every row, and return the next logits."""
         attends = [
-            Partial(attention.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
+            Partial(steps.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
             for prompt, own in zip(prefix.memories, cache, strict=True)
         ]
         hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
-        return self.logits(hidden), cache
+        return self.logits(hidden), self._by_head(cache)
 
     def propose(
         self,
@@ -140,7 +161,7 @@ class Transformer(nnx.Module):
     ) -> tuple[Float[Array, "prompts copies n width"], tuple[Memory, ...]]:
         """The final hidden states of tokens that are not kept, and their keys and values."""
         offsets = jnp.arange(tokens.shape[2]) * in_sequence
-        attend = Partial(attention.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
+        attend = Partial(steps.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
         attends = [Partial(attend, prompt=p, own=own) for p, own in zip(prefix.memories, cache, strict=True)]
         positions = (prefix.lengths[:, None] + index)[..., None] + offsets[None, None]
         hidden, pending = self._run(tokens.reshape(len(tokens), -1), positions.reshape(len(tokens), -1), attends)
@@ -148,21 +169,42 @@ class Transformer(nnx.Module):
 
     def commit(self, cache: tuple[Memory, ...], pending: tuple[Memory, ...], index: Array) -> tuple[Memory, ...]:
         """Keep proposed tokens, from each row's `index` on."""
-        return tuple(attention.commit(own, new, index) for own, new in zip(cache, pending, strict=True))
+        layers = zip(cache, pending, self.architecture.layers, strict=True)
+        return self._by_head([commit(own, new, index, layer.window) for own, new, layer in layers])
+
+    def copy_rows(
+        self, cache: tuple[Memory, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
+    ) -> tuple[Memory, ...]:
+        """Give each row its source's tokens from number `start` up to `end`, in place."""
+        return self._by_head(copy_rows(cache, sources, start, end))
 
     def prompt_states(self, prefix: Prefix) -> Float[Array, "prompts length width"]:
         return prefix.hidden
+
+    def _empty(self, rows: int, slots: Sequence[int]) -> tuple[Memory, ...]:
+        a, dtype = self.architecture, self.embedding.weight.dtype
+        return self._by_head([Memory.empty(rows, a.kv_heads, a.head_size, own, dtype) for own in slots])
+
+    def _by_head(self, memories: Sequence[Memory]) -> tuple[Memory, ...]:
+        """Keep keys and values on the devices that hold their heads."""
+        return jax.tree.map(lambda leaf: self.placement.split(leaf, 1), tuple(memories))
 
     def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
         x = self.architecture.embedding_scale * self.embedding.rows(tokens)
         if self.positions is not None:
             x += self.positions.rows(positions)
-        memories = []
+        x, memories = self.placement.split(x, None), []
         # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
         for block, attend in zip(self.blocks, attends, strict=True):
             x, memory = _run_block(block, x, positions, attend)
             memories.append(memory)
         return self.norm(x), tuple(memories)
+
+
+def prompts_per_pass(count: int, width: int) -> int:
+    """The fewest passes of about `TOKENS_PER_PASS` tokens, or else of one prompt, share the prompts evenly."""
+    passes = min(count, -(-count * width // TOKENS_PER_PASS))
+    return -(-count // passes)
 
 
 @jax.jit

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from lm.architecture import Architecture
 from lm.errors import ModelError
 from lm.families.family import Family
-from lm.parameters import Parameters, outline, parameters
+from lm.parameters import Parameters, weight_shapes
 from lm.placement import Placement
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
@@ -37,8 +37,7 @@ class Weights:
         self._head = family.locate("head.weight").name
         # Arrays with the right shapes and no memory: every stride is zero.
         self._blanks = {
-            name: np.broadcast_to(np.int8(0), weight.shape)
-            for name, weight in parameters(outline(architecture)).items()
+            name: np.broadcast_to(np.int8(0), weight.shape) for name, weight in weight_shapes(architecture).items()
         }
         unused = {name for name in self._headers if not re.fullmatch(family.buffers, name)} - {self._head}
         for name, blank in family.export(self._blanks, architecture):

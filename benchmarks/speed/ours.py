@@ -23,7 +23,7 @@ from experiments.store import RunFolder
 from experiments.study import plan_work, prepare_arms
 from lm import Checkpoint
 from lm.layers import contract
-from lm.parameters import outline, parameters
+from lm.parameters import weight_shapes
 
 _COMMAND = [sys.executable, "-m", "experiments"]
 _NAME = f"decodelab, jax {jax.__version__}"
@@ -88,9 +88,7 @@ def limit(model: str, dtype: str) -> tuple[str, float, float]:
     """The device, its best rate of matrix products in FLOP/s, and the FLOPs of the model's products for one token."""
     architecture = Checkpoint(model).architecture
     unused = {"positions.weight", *["embedding.weight"] * (not architecture.tied_head)}
-    flops = sum(
-        2 * w.size for name, w in parameters(outline(architecture)).items() if w.ndim == 2 and name not in unused
-    )
+    flops = sum(2 * w.size for name, w in weight_shapes(architecture).items() if w.ndim == 2 and name not in unused)
     product, best = jax.jit(lambda x, weight: contract("ri,oi->ro", x, weight)), 0.0
     for size in (512, 1024, 2048) if jax.default_backend() == "cpu" else (4096, 8192):
         x, weight = jnp.ones((size, size)), jnp.ones((4 * size, size), dtype)

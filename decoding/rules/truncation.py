@@ -5,14 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from decoding.distribution import Softmax
 from decoding.draw import BLOCK, one_block, per_block
 from decoding.piece import Count, Mass, NonNegative, Positive, Probability
 from decoding.rule import Context, Draw, Logits, Rule, keep
-from decoding.threshold import cutoff
+from decoding.threshold import cutoff, highest
 
 _TOP_H_CANDIDATES = 100
 
@@ -131,7 +130,7 @@ class TopH(Rule):
     h: Mass
 
     def __call__(self, logits: Logits) -> Logits:
-        top, _ = lax.top_k(logits, min(_TOP_H_CANDIDATES, logits.size))
+        top, _ = highest(logits, _TOP_H_CANDIDATES)
         spent = jnp.cumsum(jax.scipy.special.entr(jax.nn.softmax(top)))
         count = jnp.where(self.h < 1, (spent <= self.h * spent[-1]).sum(), top.size)
         return keep(logits, logits >= top[jnp.maximum(count, 1) - 1])

@@ -5,18 +5,20 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from decoding import chain
 from decoding.batch import Batch, State, fault_of, feed, map_rows, pick, write
 from decoding.distribution import Softmax
 from decoding.draw import BLOCK, draw_key, gumbel, in_blocks, record_choice
 from decoding.piece import Range, Size
+from decoding.protocol import PagedModel
 from decoding.rule import Context, Draw, Logits, Rule
 from decoding.rules.shaping import DynamicTemperature, Temperature
 from decoding.rules.truncation import Greedy, Xtc
 from decoding.search.method import Search
 from decoding.strategy import Strategy
+from decoding.threshold import highest
 
 
 class _Lanes(NamedTuple):
@@ -58,13 +60,14 @@ class _BeamSearch(Search):
         return _Lanes(Draw.blank((*shape, state.trace.token.shape[-1])), logits, score)
 
     def _move_on(
-        self, batch: Batch, state: State, trace: Draw, parent: Array, chosen: _Children
+        self, batch: Batch, state: State, lanes: _Lanes, trace: Draw, parent: Array, chosen: _Children
     ) -> tuple[State, _Lanes]:
         """Make the chosen children, already `_seated`, the new lanes, each with its parent's cache."""
         prompts, copies = batch.shape
         source = (jnp.arange(prompts * copies).reshape(prompts, copies, 1) * self.width + parent).reshape(-1)
         tokens = jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1)
-        (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(batch, cache, source))
+        model, fed = batch.models[0].model, lax.collapse(lanes.trace.token, 0, 3)
+        (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(model, cache, source, fed, state.step))
         return state, _Lanes(trace, logits.reshape(*parent.shape, -1), chosen.score)
 
 
@@ -107,15 +110,14 @@ class Beam(_BeamSearch):
         hope = score[..., 0] / jnp.where(penalty > 0, jnp.float32(batch.max_new_tokens), length) ** penalty
         stuck = jnp.isneginf(hope) & jnp.isneginf(best)
         state = _conclude(state, hope <= best, jnp.where(fault.any(axis=-1), fault.max(axis=-1), 2 * stuck))
-        state, lanes = self._move_on(
-            batch, state, write(pick(lanes.trace, parent), chosen.draw, state.step), parent, chosen
-        )
+        trace = write(pick(lanes.trace, parent), chosen.draw, state.step)
+        state, lanes = self._move_on(batch, state, lanes, trace, parent, chosen)
         return state._replace(memory=(lanes, best))
 
     def _expand(self, strategy: Strategy, context: Context, logits: Logits, score: Array) -> tuple[_Children, Array]:
         law = Softmax.of(logits)
         shaped = chain.apply(strategy.rules, law.logprob(logits), context)
-        gains, tokens = lax.top_k(shaped, min(shaped.size, self.width + context.eos_ids.size))
+        gains, tokens = highest(shaped, self.width + context.eos_ids.size)
         used = score > -jnp.inf
         scores = jnp.where(used, score + gains, -jnp.inf)
         return _Children(record_choice(logits, tokens), scores, scores), used * fault_of(
@@ -152,9 +154,8 @@ class StochasticBeam(_BeamSearch):
             merit, wins = jnp.where(better[..., None], ended, chosen.rank), wins & (better | jnp.isneginf(best_ended))
             best_ended = jnp.maximum(best_ended, ended.max(axis=-1))
         state = state._replace(trace=_where(wins, pick(trace, merit.argmax(axis=-1)), state.trace))
-        state, lanes = self._move_on(
-            batch, _conclude(state, done.all(axis=-1), fault.max(axis=-1)), trace, parent, chosen
-        )
+        state = _conclude(state, done.all(axis=-1), fault.max(axis=-1))
+        state, lanes = self._move_on(batch, state, lanes, trace, parent, chosen)
         return state._replace(memory=(lanes, chosen.rank, done, best_ended))
 
     def _expand(
@@ -215,13 +216,15 @@ def _seated(parent: Array, children: _Children) -> tuple[Array, _Children]:
     return pick((parent, children), jax.vmap(jax.vmap(order))(parent))
 
 
-def _inherit(batch: Batch, cache: Any, source: Array) -> Any:
-    """Give each row the cache of row `source`. No row that is a source changes.
+def _inherit(model: Any, cache: Any, source: Int[Array, "rows"], fed: Int[Array, "rows tokens"], step: Array) -> Any:
+    """Give each row the cache of row `source`, in place. No row that is a source changes.
 
-    A CPU copies only the rows that do change, in place, which takes a third less time a step than a gather.
+    Two lanes hold the same up to the first token at which their texts part, which is seldom far back. So only the
+    tokens from there on are copied, unless the model's cache is opaque, and then the rows that change are copied whole.
     """
-    if not batch.spread.is_serial:
-        return jax.tree.map(lambda leaf: leaf[source], cache)
+    if isinstance(model, PagedModel):
+        parting = jnp.where(fed != fed[source], jnp.arange(fed.shape[1])[None], step).min(axis=1)
+        return model.copy_rows(cache, source, parting, step)
     changes = source != jnp.arange(source.size)
     (rows,) = jnp.nonzero(changes, size=source.size)
 

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array
 
 from decoding import chain
-from decoding.batch import Batch, State, emit, fit_vocabulary, map_rows, pick
+from decoding.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended
 from decoding.distribution import Softmax
 from decoding.draw import record_choice
 from decoding.piece import NonNegative, Probability, Size
@@ -18,6 +18,7 @@ from decoding.rules.shaping import divide
 from decoding.rules.truncation import Greedy
 from decoding.search.method import Sampling, Search
 from decoding.strategy import Strategy
+from decoding.threshold import highest
 
 
 class ContrastiveSearch(Search):
@@ -43,7 +44,7 @@ class ContrastiveSearch(Search):
         return state._replace(memory=(primed.first_logits(batch.shape[1]), in_prompt, generated))
 
     def step(self, batch: Batch, state: State) -> State:
-        return lax.cond(state.active.any(), lambda state: self._step(batch, state), lambda state: state, state)
+        return unless_ended(batch, state, lambda state: self._step(batch, state), lambda state: state, state)
 
     def _step(self, batch: Batch, state: State) -> State:
         ((model, _, prefix),), (cache,), (logits, in_prompt, generated) = batch.models, state.caches, state.memory
@@ -66,7 +67,7 @@ class ContrastiveSearch(Search):
 
     def _candidates(self, strategy: Strategy, context: Context, logits: Logits) -> Draw:
         shaped = chain.apply(strategy.rules, logits, context)
-        top, tokens = lax.top_k(shaped, min(self.k, shaped.size))
+        top, tokens = highest(shaped, self.k)
         return dataclasses.replace(record_choice(logits, tokens), sampler_logprob=Softmax.of(shaped).logprob(top))
 
 

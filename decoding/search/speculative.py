@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array
 
 from decoding import chain
-from decoding.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, write
+from decoding.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended, write
 from decoding.distribution import Softmax
 from decoding.draw import categorical, draw_key, record, sample
 from decoding.piece import Size
@@ -45,7 +45,7 @@ class Speculative(Search):
         return emit(batch, state, map_rows(batch, batch.groups[0], first, state.trace.token, state.length, logits))
 
     def step(self, batch: Batch, state: State) -> State:
-        return lax.cond(state.active.any(), lambda state: self._round(batch, state), lambda state: state, state)
+        return unless_ended(batch, state, lambda state: self._round(batch, state), lambda state: state, state)
 
     def _round(self, batch: Batch, state: State) -> State:
         (target, draft), (group,) = batch.models, batch.groups

@@ -46,5 +46,5 @@ class Origin:
     def weights(self, placement: Placement) -> Parameters:
         if self._config.model:
             return self.checkpoint.weights.read("float32", placement)
-        weights = parameters(Transformer(self.checkpoint.architecture, nnx.Rngs(self._config.seed)))
+        weights = parameters(Transformer(self.checkpoint.architecture, nnx.Rngs(self._config.seed), Placement()))
         return jax.device_put(weights, placement.of_tree(weights))

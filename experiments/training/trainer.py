@@ -16,7 +16,7 @@ from experiments.training import corpus, folder
 from experiments.training.config import TrainConfig
 from experiments.training.origin import Origin
 from lm.architecture import Architecture
-from lm.parameters import Parameters, outline, parameters, resolve_dtype
+from lm.parameters import Parameters, resolve_dtype, weight_shapes
 from lm.placement import Placement
 from lm.training import layout
 from lm.training.optimizer import Optimizer
@@ -42,7 +42,7 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
     placement = Placement.fitting(4 * origin.checkpoint.weight_bytes("float32"), config.weight_shards)
     optimizer = _optimizer(config, origin.checkpoint.architecture, placement)
     fingerprints = origin.fingerprints() | {f"{part} text": digest(text) for part, text in texts._asdict().items()}
-    shapes = parameters(outline(optimizer.architecture))
+    shapes = weight_shapes(optimizer.architecture)
     per_step = config.accumulation * config.batch_size * config.context
     console.print(
         f"{sum(weight.size for weight in shapes.values()):,} parameters; {len(stream):,} training tokens, "

@@ -12,6 +12,10 @@ from jaxtyping import Array, Float, Int
 from lm.architecture import Architecture
 from lm.parameters import Parameters, assemble
 from lm.placement import Placement
+from lm.transformer import Transformer
+
+# The logits of about this many pairs of a position and a token exist at a time: 512 MB.
+_LOGITS_AT_ONCE = 2**27
 
 
 class State(NamedTuple):
@@ -64,10 +68,11 @@ class Optimizer:
     @functools.partial(jax.jit, static_argnums=0)
     def losses(self, weights: Parameters, windows: Int[Array, "rows length"]) -> Float[Array, "rows length-1"]:
         """The negative log-probability of every token of each window but its first."""
-        model = assemble(self.architecture, {name: weight.astype(self.dtype) for name, weight in weights.items()})
+        rounded = {name: weight.astype(self.dtype) for name, weight in weights.items()}
+        model = assemble(self.architecture, rounded, self.placement)
         if rows := self.placement.rows:
             windows = jax.lax.with_sharding_constraint(windows, rows)
-        return optax.softmax_cross_entropy_with_integer_labels(model(windows[:, :-1]), windows[:, 1:])
+        return _losses_in_pieces(model, model.read(windows[:, :-1])[0], windows[:, 1:])
 
     def _placed(self, state: State) -> State:
         return jax.device_put(state, self.placement.of_tree(state))
@@ -81,3 +86,24 @@ class Optimizer:
             mask=lambda weights: {name: weight.ndim > 1 for name, weight in weights.items()},
         )
         return optax.chain(optax.clip_by_global_norm(self.clip_norm), adamw)
+
+
+def _losses_in_pieces(
+    model: Transformer, hidden: Float[Array, "rows length width"], targets: Int[Array, "rows length"]
+) -> Float[Array, "rows length"]:
+    """Take a few positions of every row at a time. The gradient computes their logits again."""
+
+    def losses(piece: tuple[Array, Array]) -> Array:
+        return optax.softmax_cross_entropy_with_integer_labels(model.logits(piece[0]), piece[1])
+
+    rows, length = targets.shape
+    pieces = min(length, -(-targets.size * model.architecture.vocab_size // _LOGITS_AT_ONCE))
+    if pieces == 1:
+        return losses((hidden, targets))
+
+    def in_pieces(x: Array) -> Array:
+        padded = jnp.pad(x, [(0, 0), (0, -length % pieces)] + [(0, 0)] * (x.ndim - 2))
+        return padded.reshape(rows, pieces, -1, *x.shape[2:]).swapaxes(0, 1)
+
+    stacked = jax.lax.map(jax.checkpoint(losses), (in_pieces(hidden), in_pieces(targets)))
+    return stacked.swapaxes(0, 1).reshape(rows, -1)[:, :length]

@@ -11,7 +11,7 @@ from orbax.checkpoint.checkpoint_managers import LatestN
 
 from lm.architecture import Architecture
 from lm.errors import ModelError
-from lm.parameters import Parameters, outline, parameters
+from lm.parameters import Parameters, weight_shapes
 from lm.placement import Placement
 from lm.training import layout
 from lm.training.optimizer import State
@@ -28,7 +28,7 @@ class StepWeights:
         return fingerprint_files(sorted(path for path in self._folder.rglob("*") if path.is_file()))
 
     def read(self, dtype: str, placement: Placement) -> Parameters:
-        return _restore(self._folder, parameters(outline(self._architecture, dtype)), placement)
+        return _restore(self._folder, weight_shapes(self._architecture, dtype), placement)
 
 
 class StepWriter:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from decoding import prompts
+from decoding import scan
 from experiments import ExperimentError, load_config, run
 from tests.experiments.conftest import DOCUMENTS
 from tests.tiny import gpt2_tensors, write_gpt2
@@ -53,8 +53,8 @@ def test_text_leaves_out_the_end_of_sequence_id_and_sampling_defaults_do_not_lea
 
 def test_another_batch_size_draws_the_same_random_numbers(study, monkeypatch):
     go()
-    prefilled, prefill = [], prompts._prefill
-    monkeypatch.setattr(prompts, "_prefill", lambda model, *rest: prefilled.extend(rest[0]) or prefill(model, *rest))
+    prefilled, prefill = [], scan.prefill
+    monkeypatch.setattr(scan, "prefill", lambda model, *rest: prefilled.extend(rest[0]) or prefill(model, *rest))
     go("batch_size=2", out="small")
     assert rows("small").text.tolist() == rows().text.tolist()
     assert len(prefilled) == 7

@@ -27,10 +27,10 @@ from decoding import scan
 from lm.placement import Placement
 
 advance, seen = scan.advance, set()
-def watched(batch, state, steps):
+def watched(batch, state, *rest):
     keys, weight = state.caches[0][0].keys, batch.models[0].model.blocks[0].mlp.up.weight[...]
     seen.add((len(keys) // len(keys.addressable_shards[0].data), weight.size // weight.addressable_shards[0].data.size))
-    return advance(batch, state, steps)
+    return advance(batch, state, *rest)
 scan.advance = watched
 for shards, overrides in json.loads(input()).items():
     config = experiments.load_config("study.yaml", [f"weight_shards={shards}", *overrides])

@@ -34,7 +34,7 @@ def test_cached_decoding_of_a_ragged_batch_equals_the_plain_forward_pass(model, 
 
 def test_scoring_in_chunks_equals_the_plain_forward_pass(model, monkeypatch):
     monkeypatch.setattr(scoring, "TOKENS_PER_PASS", 130)
-    monkeypatch.setattr(scoring, "_POSITIONS_AT_ONCE", 7)
+    monkeypatch.setattr(scoring, "POSITIONS_AT_ONCE", 7)
     continuations = [list(range(length)) for length in (14, 0, 100, 58, 1)]
     for prompt, tokens, scores in zip(PROMPTS, continuations, lm.score(model, PROMPTS, continuations), strict=True):
         np.testing.assert_allclose(scores.logprobs, plain_logprobs(model, prompt, np.array(tokens, int)), atol=1e-4)

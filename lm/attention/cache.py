@@ -1,0 +1,147 @@
+"""Where a layer's keys and values lie, and how they are written in place.
+
+A row's generated token number n lies in slot n modulo the number of slots. A layer without a window has a slot for
+every token. One with a window has few more slots than that, and so overwrites the tokens that it no longer sees.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from lm.errors import ModelError
+
+# Rows are copied in pages of this many slots.
+PAGE = 16
+
+
+class Memory(NamedTuple):
+    """One layer's keys and values, each laid out as the right-hand side of its matrix product."""
+
+    keys: Float[Array, "... h d t"]
+    values: Float[Array, "... h t d"]
+
+    @classmethod
+    def of(cls, keys: Float[Array, "rows t h d"], values: Float[Array, "rows t h d"]) -> "Memory":
+        return cls(keys.transpose(0, 2, 3, 1), values.transpose(0, 2, 1, 3))
+
+    @classmethod
+    def empty(cls, rows: int, heads: int, head_size: int, slots: int, dtype: jnp.dtype) -> "Memory":
+        # One axis for the rows: with an axis of size 1 in it, XLA copies the cache at every step.
+        return cls(jnp.zeros((rows, heads, head_size, slots), dtype), jnp.zeros((rows, heads, slots, head_size), dtype))
+
+    @property
+    def slots(self) -> int:
+        return self.keys.shape[-1]
+
+
+_SLOT_AXES = (3, 2)  # of the keys and of the values
+
+
+def slots_for(tokens: int, window: int | None, reach: int) -> int:
+    """The slots that a layer needs for so many generated tokens, of which `commit` stores `reach` at a time.
+
+    All but the first of those may be taken back, so they must not overwrite a token that is still in the window.
+    """
+    if window is None or tokens < window:
+        return tokens
+    return -(-(window + reach - 1) // PAGE) * PAGE
+
+
+def held_tokens(own: Memory, count: Int[Array, "..."]) -> Int[Array, "... t"]:
+    """The number of the token in each slot, when a row has stored `count` tokens. It is negative in an empty slot."""
+    last = count[..., None] - 1
+    return last - (last - lax.broadcast_to_rank(jnp.arange(own.slots), last.ndim)) % own.slots
+
+
+def end_of_prompt(memory: Memory, lengths: Int[Array, "p"], window: int | None) -> Memory:
+    """Keep only each prompt's last `window` tokens, starting at `first_kept`."""
+    if window is None or memory.slots <= window:
+        return memory
+    return _read(memory, jnp.arange(len(lengths)), first_kept(lengths, window), window)
+
+
+def first_kept(lengths: Int[Array, "p"], slots: int) -> Int[Array, "p"]:
+    """The position of the token that is in the first of a prompt's `slots`."""
+    return jnp.maximum(lengths - slots, 0)
+
+
+def append(own: Memory, keys: Float[Array, "rows h d"], values: Float[Array, "rows h d"], index: Array) -> Memory:
+    """Store every row's token number `index`."""
+    slot = index % own.slots
+    return Memory(
+        lax.dynamic_update_index_in_dim(own.keys, keys, slot, axis=3),
+        lax.dynamic_update_index_in_dim(own.values, values, slot, axis=2),
+    )
+
+
+def commit(own: Memory, pending: Memory, index: Int[Array, "p c"], window: int | None) -> Memory:
+    """Store n tokens a row, from that row's `index` on. The keys and values of `pending` are both [p, c, n, h, d]."""
+    count = pending.keys.shape[2]
+    if window is not None and window <= own.slots < window + count - 1:
+        raise ModelError(f"{count} tokens cannot be committed at once to a cache that was made with a lower `reach`")
+    rows, offsets = (x.ravel() for x in jnp.indices((index.size, count)))
+    tokens = Memory.of(*(lax.collapse(x, 0, 3)[:, None] for x in pending))
+    return _write(own, rows, (index.ravel()[rows] + offsets) % own.slots, tokens)
+
+
+def copy_rows(
+    cache: tuple[Memory, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
+) -> tuple[Memory, ...]:
+    """Give each row its source's tokens from number `start` up to `end`. A row that is a source must be its own.
+
+    The pages that hold those tokens are listed row by row. Each pass of the loop copies as many pages as there are
+    rows, so that an accelerator needs few kernels.
+    """
+    rows = jnp.arange(sources.size)
+    last_page = (end - 1) // PAGE
+    counts = jnp.where(start < end, last_page - start // PAGE + 1, 0)
+    listed = jnp.cumsum(counts)
+
+    def one_pass(number: Array, cache: tuple[Memory, ...]) -> tuple[Memory, ...]:
+        entries = jnp.minimum(number * rows.size + rows, listed[-1] - 1)  # the last pass repeats the last entry
+        targets = jnp.searchsorted(listed, entries, side="right", method="compare_all")
+        pages = last_page - (listed[targets] - 1 - entries)
+        return tuple(_copy_pages(own, sources[targets], targets, pages) for own in cache)
+
+    return lax.fori_loop(0, -(-listed[-1] // rows.size), one_pass, cache)
+
+
+def _copy_pages(own: Memory, sources: Int[Array, "n"], targets: Int[Array, "n"], pages: Int[Array, "n"]) -> Memory:
+    size = min(PAGE, own.slots)
+    starts = jnp.minimum(pages * PAGE % own.slots, own.slots - size)
+    return _write(own, targets, starts, _read(own, sources, starts, size))
+
+
+def _read(memory: Memory, rows: Int[Array, "n"], starts: Int[Array, "n"], size: int) -> Memory:
+    """From each of `rows`, the `size` slots from its start."""
+
+    def read(leaf: Array, axis: int) -> Array:
+        def one(row: Array, start: Array) -> Array:
+            shape = (1, *leaf.shape[1:axis], size, *leaf.shape[axis + 1 :])
+            return lax.dynamic_slice(leaf, _corner(row, start, axis), shape)[0]
+
+        return jax.vmap(one)(rows, starts)
+
+    return Memory(*map(read, memory, _SLOT_AXES))
+
+
+def _write(memory: Memory, rows: Int[Array, "n"], starts: Int[Array, "n"], new: Memory) -> Memory:
+    """The reverse of `_read`.
+
+    The scatter gets an index for every axis. With `.at[rows, :, :, slots]`, XLA would transpose the whole cache to
+    put the two indexed axes first, and then transpose it back.
+    """
+    axes = lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, 1, 2, 3))
+
+    def write(leaf: Array, update: Array, axis: int) -> Array:
+        return lax.scatter(leaf, jnp.stack(_corner(rows, starts, axis), axis=1), update, axes)
+
+    return Memory(*map(write, memory, new, _SLOT_AXES))
+
+
+def _corner(row: Array, start: Array, axis: int) -> list[Array]:
+    """The index of a row's slot `start`, where the slots lie along `axis`."""
+    return [row, *(start if other == axis else jnp.zeros_like(start) for other in (1, 2, 3))]

@@ -1,0 +1,60 @@
+"""Causal attention within whole sequences, in memory that is linear in their length.
+
+The sequences are padded on the right, where no real token sees the padding, so there is no mask for it.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from lm.attention import fused
+from lm.attention.cache import Memory
+from lm.attention.products import MASKED, times_shared, visible
+from lm.placement import Placement
+
+# A sequence up to this length is one block. A longer one's queries go in blocks of at most `_BLOCK`.
+_ONE_BLOCK = 512
+_BLOCK = 128
+
+
+def over_sequence(
+    queries: Float[Array, "p t h g d"],
+    keys: Float[Array, "p t h d"],
+    values: Float[Array, "p t h d"],
+    window: int | None,
+    *,
+    placement: Placement,
+) -> tuple[Float[Array, "p t h g d"], Memory]:
+    """Return what each token attends to, and the keys and values."""
+    memory = Memory.of(keys, values)
+    if placement.fused_attention and fused.serves(keys.dtype, keys.shape[1], window):
+        return placement.on_each_device(fused.attend, queries, keys, values), memory
+    return _in_blocks(queries, memory, window), memory
+
+
+def block_shape(length: int, window: int | None) -> tuple[int, int]:
+    """How many queries the portable path takes at once, and how many keys they may see between them."""
+    size = length if length <= _ONE_BLOCK else _BLOCK
+    return size, length if window is None else min(length, window + size - 1)
+
+
+def _in_blocks(queries: Float[Array, "p t h g d"], memory: Memory, window: int | None) -> Float[Array, "p t h g d"]:
+    """The portable path. Only one block's scores exist at a time, and a gradient computes them again."""
+    count, length, *heads = queries.shape
+    size, span = block_shape(length, window)
+
+    def attend(block: Float[Array, "p size h g d"], first: Int[Array, ""] | int) -> Float[Array, "p size h g d"]:
+        start = jnp.clip(first + size - span, 0, length - span)
+        keys = lax.dynamic_slice_in_dim(memory.keys, start, span, axis=3)
+        values = lax.dynamic_slice_in_dim(memory.values, start, span, axis=2)
+        sees = visible((first + jnp.arange(size))[:, None] - (start + jnp.arange(span))[None, :], window)
+        scores = jnp.where(sees[None, :, None, None], times_shared(block, keys), MASKED)
+        return times_shared(jax.nn.softmax(scores), values)
+
+    if size == length:
+        return attend(queries, 0)
+    padded = jnp.pad(queries, [(0, 0), (0, -length % size), (0, 0), (0, 0), (0, 0)])
+    blocks = padded.reshape(count, -1, size, *heads).swapaxes(0, 1)
+    attended = lax.map(lambda pair: jax.checkpoint(attend)(*pair), (blocks, size * jnp.arange(len(blocks))))
+    return attended.swapaxes(0, 1).reshape(padded.shape)[:, :length]
