@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
@@ -38,7 +39,7 @@ class Softmax(NamedTuple):
 def sum_where(weights: ArrayLike, scores: Float[Array, "vocab"], holds: Callable[[Array], Array]) -> Array:
     """Sum the weights of the tokens whose score passes a test.
 
-    Strands of the vocabulary are first added to each other. XLA's CPU backend fuses that with the test into one loop,
+    On CPU, strands of the vocabulary are first added to each other. XLA fuses that with the test into one loop,
     where a plain sum would store the selected weights first and take over twice as long.
     """
     each, length = jnp.broadcast_to(weights, scores.shape), scores.size // _STRANDS
@@ -46,7 +47,7 @@ def sum_where(weights: ArrayLike, scores: Float[Array, "vocab"], holds: Callable
     def selected(start: int, end: int | None) -> Array:
         return jnp.where(holds(scores[start:end]), each[start:end], 0)
 
-    if length < _SHORTEST_STRAND:
+    if length < _SHORTEST_STRAND or jax.default_backend() != "cpu":
         return selected(0, None).sum()
     strands = (selected(n * length, (n + 1) * length) for n in range(1, _STRANDS))
     return sum(strands, selected(0, length)).sum() + selected(_STRANDS * length, None).sum()

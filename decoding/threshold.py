@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
@@ -13,9 +14,11 @@ from decoding.distribution import sum_where
 
 Scalar = Float[Array, ""]
 
-# Halving the interval's length isolates the boundary token of real logits in 10 to 20 passes. After that the
-# search halves the number of floats in the interval, which ends within 32 more passes for any input.
-_ARITHMETIC_PASSES = 24
+# Halving the interval's length isolates the boundary token of real logits in 10 to 20 halvings. After that the
+# search halves the number of floats in the interval, which ends within 32 more for any input.
+_ARITHMETIC_HALVINGS = 24
+# An accelerator is bound by reading the scores, so each pass over them tries all 7 points of the next three halvings.
+_HALVINGS_AT_ONCE = 3
 
 
 class _Bracket(NamedTuple):
@@ -25,7 +28,7 @@ class _Bracket(NamedTuple):
     high: Int[Array, ""]
     under_low: Scalar
     under_high: Scalar
-    passes: Int[Array, ""]
+    halvings: Int[Array, ""]
 
 
 def cutoff(
@@ -49,25 +52,35 @@ def cutoff(
     def undecided(b: _Bracket) -> Bool[Array, ""]:
         return (b.low + 1 < b.high) & (b.under_high - b.under_low >= 1.5 * lightest(_value(b.low)))
 
-    def halve(b: _Bracket) -> _Bracket:
-        by_length = _ordinal(_value(b.low) / 2 + _value(b.high) / 2)
-        by_count = (b.low >> 1) + (b.high >> 1)
-        middle = jnp.clip(jnp.where(b.passes < _ARITHMETIC_PASSES, by_length, by_count), b.low + 1, b.high - 1)
-        weight = under(_value(middle))
-        fits = weight <= allowance
-        return _Bracket(
-            jnp.where(fits, middle, b.low),
-            jnp.where(fits, b.high, middle),
-            jnp.where(fits, weight, b.under_low),
-            jnp.where(fits, b.under_high, weight),
-            b.passes + 1,
-        )
+    def narrow(b: _Bracket) -> _Bracket:
+        points = _dividers(b.low, b.high, b.halvings, depth)
+        for point, weight in [(point, under(_value(point))) for point in points]:
+            inside, fits = (b.low < point) & (point < b.high), weight <= allowance
+            raises, lowers = inside & fits, inside & ~fits
+            b = b._replace(
+                low=jnp.where(raises, point, b.low),
+                high=jnp.where(lowers, point, b.high),
+                under_low=jnp.where(raises, weight, b.under_low),
+                under_high=jnp.where(lowers, weight, b.under_high),
+            )
+        return b._replace(halvings=b.halvings + depth)
 
+    depth = 1 if jax.default_backend() == "cpu" else _HALVINGS_AT_ONCE
     lowest = jnp.where(scores > -jnp.inf, scores, jnp.inf).min()
     start = _Bracket(
         _ordinal(lowest), _ordinal(scores.max()) + 1, under(lowest), under(jnp.array(jnp.inf)), jnp.int32(0)
     )
-    return _value(lax.while_loop(undecided, halve, start).low)
+    return _value(lax.while_loop(undecided, narrow, start).low)
+
+
+def _dividers(low: Array, high: Array, halvings: Array, depth: int) -> list[Int[Array, ""]]:
+    """The points that halve an interval `depth` times over, in ascending order."""
+    if not depth:
+        return []
+    by_length = _ordinal(_value(low) / 2 + _value(high) / 2)
+    by_count = (low >> 1) + (high >> 1)
+    middle = jnp.clip(jnp.where(halvings < _ARITHMETIC_HALVINGS, by_length, by_count), low + 1, high - 1)
+    return [*_dividers(low, middle, halvings, depth - 1), middle, *_dividers(middle, high, halvings, depth - 1)]
 
 
 def highest(scores: Float[Array, "vocab"], count: int) -> tuple[Float[Array, "count"], Int[Array, "count"]]:

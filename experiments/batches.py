@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-import jax
-
 from decoding import Generation
 from decoding.engine import Decoder
 from decoding.generation import Copy
 from decoding.prompts import Prompts
-from experiments.errors import ExperimentError
+from experiments.errors import ExperimentError, is_out_of_memory
 from experiments.planner import Block, cost, split_evenly
 from experiments.progress import Advance
 from experiments.prompts import Prompt
@@ -81,8 +79,8 @@ class BatchDecoder:
         if size < self._too_large or not divisible:
             try:
                 return self.decoder.decode(piece.padded, copies, progress)
-            except jax.errors.JaxRuntimeError as error:
-                if "RESOURCE_EXHAUSTED" not in str(error):
+            except Exception as error:
+                if not is_out_of_memory(error):
                     raise
             if not divisible:
                 raise ExperimentError(

@@ -13,6 +13,8 @@ from experiments.compilation_cache import keep_compilations
 from experiments.errors import ExperimentError
 from experiments.stops import Stops
 from lm import Checkpoint
+from lm.footprint import ModelFootprint
+from lm.parameters import outline, resolve_dtype
 from lm.placement import Placement
 from lm.transformer import Transformer
 
@@ -24,7 +26,7 @@ class Lineup:
         self, checkpoint: Checkpoint, cells: Grid, settings: CallSettings, dtype: str, weight_shards: int | str
     ) -> None:
         keep_compilations()
-        self.checkpoint, self._settings = checkpoint, settings
+        self.checkpoint, self.cells, self._settings = checkpoint, cells, settings
         self.stops = Stops(settings.stop, checkpoint.tokenizer)
         self.vocabulary = Vocabulary(checkpoint.architecture.vocab_size, checkpoint.tokenizer)
         names = dict.fromkeys(method_of(cell).helper for cell in cells)
@@ -33,8 +35,12 @@ class Lineup:
             if not helper.tokenizer.same_tokens(checkpoint.tokenizer):
                 raise ExperimentError(f"{name} cannot assist {checkpoint.name}: their tokenizers differ")
         self.dtype = dtype
-        self.weight_bytes = sum(own.weight_bytes(dtype) for own in (checkpoint, *self.helpers.values()))
-        self.placement = Placement.fitting(self.weight_bytes, weight_shards)
+        models = (checkpoint, *self.helpers.values())
+        self.placement = Placement.fitting(sum(own.weight_bytes(dtype) for own in models), weight_shards)
+        self.footprints = {
+            own.name: ModelFootprint(own.architecture, resolve_dtype(dtype), self.placement) for own in models
+        }
+        self.weights_on_a_device = sum(self.footprints[own.name].weights for own in models)
         for rules in {jax.tree.structure(cell.rules): cell.rules for cell in cells}.values():
             chain.rehearse(rules, self.vocabulary, checkpoint.eos_ids)
 
@@ -57,6 +63,10 @@ class Lineup:
 
     def load(self, checkpoint: Checkpoint) -> Transformer:
         return checkpoint.load(self.dtype, self.placement)
+
+    def outline(self) -> Decoder:
+        """A decoder whose models have the shapes of their weights, and no memory behind them."""
+        return self.decoder(lambda own: outline(own.architecture, resolve_dtype(self.dtype), self.placement))
 
     def decoder(self, load: Callable[[Checkpoint], Transformer] | None = None) -> Decoder:
         """`load` stands in for the method of that name, where models are kept between calls."""

@@ -12,6 +12,7 @@ from experiments.config import Config
 from experiments.store import digest
 from experiments.study import Arm
 from lm import Checkpoint
+from lm.attention import fused
 from lm.parameters import resolve_dtype
 
 _PACKAGES = (
@@ -36,6 +37,7 @@ def environments(previous: dict[str, Any] | None) -> list[dict[str, Any]]:
     device, earlier = jax.local_devices()[0], previous["environments"] if previous else []
     current = {
         "device": {"platform": device.platform, "kind": device.device_kind, "machine": platform.machine()},
+        "attention": "fused" if fused.is_chosen() else "portable",
         "packages": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
     }
     return earlier if current in earlier else [*earlier, current]

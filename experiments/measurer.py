@@ -16,9 +16,10 @@ from analysis.keys import CELL, HUMAN
 from analysis.measurement import measure_with
 from analysis.texts import Texts, reach
 from experiments import manifest
+from experiments.capacity import Peak
 from experiments.config import MetricSettings
 from experiments.errors import ExperimentError
-from experiments.model_outputs import Ids, ModelOutputs
+from experiments.model_outputs import Ids, ModelOutputs, peak_of
 from experiments.store import RunFolder
 from lm import Checkpoint
 from lm.tokenizer import Tokenizer
@@ -67,12 +68,19 @@ class Measurer:
         for scorer in self._scorers:
             require_room(scorer, len(encode_prompt(scorer, writer.prompt_text(prompt))) + new, place)
 
+    def peaks(self, writer: Checkpoint, prompt: int, new: int) -> list[Peak]:
+        """The memory that the metrics' models need, for texts of at most so many tokens. They are loaded in turn."""
+        readers = [(scorer, prompt + new) for scorer in self._scorers if scorer.name != writer.name]
+        if self._settings.reads("features"):
+            reader = self._feature_model or writer
+            readers.append((reader, min(new, reader.architecture.context_length)))
+        return [peak_of(reader, self._settings, longest) for reader, longest in readers]
+
     def measure(self, rows: pd.DataFrame, writer: Checkpoint, folder: RunFolder, console: Console) -> Measurements:
         """`rows` are of one model and variant, with the columns `prompt` and `answer` added."""
         settings, cut = self._settings, None
         for scorer in (scorer for scorer in self._scorers if scorer.name != writer.name):
-            outputs = ModelOutputs(scorer, settings, folder.path, console)
-            scores = outputs.scores(*_for_scorer(rows, writer, scorer))
+            scores = ModelOutputs(scorer, settings, folder.path, console).scores(*_for_scorer(rows, writer, scorer))
             rows[f"logprobs:{scorer.name}"] = pd.Series([own.logprobs for own in scores], rows.index, object)
         if settings.reads("features"):
             reader = self._feature_model or writer

@@ -15,11 +15,13 @@ from rich.console import Console
 
 import lm
 from analysis.run_folder import parts, read_parquet
+from experiments.capacity import Peak, refuse_oversized, scoring_peak
 from experiments.config import MetricSettings
 from experiments.folders import write_parquet
 from experiments.planner import split_evenly
 from experiments.progress import token_progress
 from experiments.store import digest
+from lm.footprint import ModelFootprint
 from lm.parameters import resolve_dtype
 from lm.placement import Placement
 from lm.transformer import Transformer
@@ -56,8 +58,7 @@ class ModelOutputs:
 
     @functools.cached_property
     def _model(self) -> Transformer:
-        dtype, shards = self._settings.dtype, self._settings.weight_shards
-        return self._checkpoint.load(dtype, Placement.fitting(self._checkpoint.weight_bytes(dtype), shards))
+        return self._checkpoint.load(self._settings.dtype, _footprint(self._checkpoint, self._settings).placement)
 
     def _find(
         self,
@@ -74,6 +75,8 @@ class ModelOutputs:
         lacking = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}
         # Texts of about one length share a pass through the model.
         by_length = sorted(lacking, key=lambda key: (sum(map(len, lacking[key])), key))
+        if by_length:
+            refuse_oversized([peak_of(self._checkpoint, self._settings, sum(map(len, lacking[by_length[-1]])))])
         with token_progress(self._console, f"{title}, {self._checkpoint.name}", len(lacking)) as advance:
             for batch in split_evenly(by_length, _TEXTS_PER_PART):
                 entries = compute([lacking[key] for key in batch])
@@ -83,3 +86,13 @@ class ModelOutputs:
                 known |= zip(batch, entries, strict=True)
                 advance(sum(len(lacking[key][1]) for key in batch), len(batch))
         return [known[key] for key in keys]
+
+
+def peak_of(checkpoint: lm.Checkpoint, settings: MetricSettings, longest: int) -> Peak:
+    """What a model needs to read texts of up to `longest` tokens."""
+    return scoring_peak(checkpoint.name, _footprint(checkpoint, settings), longest)
+
+
+def _footprint(checkpoint: lm.Checkpoint, settings: MetricSettings) -> ModelFootprint:
+    placement = Placement.fitting(checkpoint.weight_bytes(settings.dtype), settings.weight_shards)
+    return ModelFootprint(checkpoint.architecture, resolve_dtype(settings.dtype), placement)

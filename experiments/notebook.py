@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from decoding import Grid, Strategy, parse
 from decoding.notation import Strategies
 from experiments.call_settings import CallSettings
+from experiments.capacity import plan_or_refuse
 from experiments.config_files import validate
 from experiments.errors import ExperimentError
 from experiments.lineup import Lineup
-from experiments.memory import Footprint
-from experiments.planner import plan_blocks
+from experiments.planner import Block
 from experiments.plugins import load_plugins
 from experiments.prompts import Prompt, frame
 from experiments.rows import RowMaker
@@ -34,6 +34,7 @@ class _Call(NamedTuple):
     prompts: list[Prompt]
     cells: Grid
     settings: CallSettings
+    blocks: list[Block]
     maker: RowMaker
 
 
@@ -59,14 +60,9 @@ class Model:
         from experiments.store import generations_table
 
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
-        made, cells, chosen, maker = self._prepare(texts, self._parse(strategies), prefill, settings)
-        longest = max(len(prompt.tokens) for prompt in made)
-        footprint = Footprint.of(maker.lineup, longest, chosen.max_new_tokens)
-        blocks = plan_blocks(
-            made, cells, chosen.samples, footprint.batch_size(chosen, cells, maker.lineup.placement), ()
-        )
-        rows = [row for batch in maker.batches(blocks) for row in batch]
-        order = {cell.label: position for position, cell in enumerate(cells)}
+        call = self._prepare(texts, self._parse(strategies), prefill, settings)
+        rows = [row for batch in call.maker.batches(call.blocks) for row in batch]
+        order = {cell.label: position for position, cell in enumerate(call.cells)}
         rows.sort(key=lambda row: (row["prompt_id"], order[row["strategy"]], row["sample"]))
         return generations_table(rows).to_pandas().assign(prompt=[texts[row["prompt_id"]] for row in rows])
 
@@ -83,7 +79,7 @@ class Model:
 
         if (cell := self.cell(strategy)).search:
             raise ExperimentError(f"inspect shows rules, and {cell.search.name} is a search method. Leave it out")
-        (made,), _, _, maker = self._prepare([prompt], Grid([cell]), prefill, settings | {"max_new_tokens": 1})
+        (made,), *_, maker = self._prepare([prompt], Grid([cell]), prefill, settings | {"max_new_tokens": 1})
         return Inspection.of(made.tokens, cell, maker.decoder.first_stages(made.tokens, cell), maker.lineup.vocabulary)
 
     def cell(self, strategy: Strategies) -> Strategy:
@@ -108,6 +104,7 @@ class Model:
             prompts,
             cells,
             settings,
+            plan_or_refuse(lineup, prompts, cells, settings),
             RowMaker(lineup, lineup.decoder(functools.partial(self._load, lineup)), expand(None, prefill)[0].name),
         )
 

@@ -5,6 +5,7 @@ one would have run, and draws the same tokens.
 """
 
 import collections
+import sys
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -30,14 +31,36 @@ class Block(NamedTuple):
     batches: Sequence[Sequence[Copy]]
 
 
+class Room(NamedTuple):
+    """The bytes that a batch may take in each group of devices, and what fills them. By default any batch fits."""
+
+    budget: int = sys.maxsize
+    per_prompt: int = 0
+    per_row: int = 1
+    groups: int = 1
+
+    @property
+    def rows_of_a_prompt(self) -> int:
+        """A prompt's rows all lie in one group."""
+        return (self.budget - self.per_prompt) // self.per_row
+
+    def prompts(self, rows: int) -> int:
+        """How many prompts fit, with so many rows each."""
+        return self.groups * max(1, self.budget // (self.per_prompt + rows * self.per_row))
+
+
+_ENDLESS = Room()
+
+
 def plan_blocks(
     prompts: Sequence[Prompt],
     cells: Iterable[Strategy],
     samples: int,
     batch_size: int,
     stored: Container[RowKey],
+    room: Room = _ENDLESS,
 ) -> list[Block]:
-    """Cover every row that is not `stored`, in batches that cost at most `batch_size`, or else hold one row."""
+    """Cover every row that is not `stored`, in batches that fit `batch_size` and `room`, or else hold one row."""
     # Cells of one family go side by side, where their parameters can be stacked.
     ordered = sorted(cells, key=lambda cell: (cell.family, cell.label))
     copies = [Copy(cell, sample) for cell in ordered for sample in range(samples)]
@@ -48,15 +71,14 @@ def plan_blocks(
         by_need[tuple(lacking)].append(prompt)
     by_need.pop((), None)
 
-    blocks = []
+    blocks, most = [], min(batch_size // room.groups, room.rows_of_a_prompt)
     for need, needy in by_need.items():
         kinds = collections.defaultdict(list)
         for i in need:
             kinds[batch_kind(copies[i].strategy)].append(copies[i])
-        batches = [
-            batch for alike in kinds.values() for batch in split_evenly(alike, max(1, batch_size // cost(alike[:1])))
-        ]
-        parts = split_evenly(needy, max(1, batch_size // max(map(cost, batches))))
+        batches = [batch for alike in kinds.values() for batch in split_evenly(alike, max(1, most // cost(alike[:1])))]
+        rows = max(map(cost, batches))
+        parts = split_evenly(needy, max(1, min(batch_size // rows, room.prompts(rows))))
         longest = len(needy[-1].tokens)
         blocks += [Block(part, (len(parts[0]), _width(len(part[-1].tokens), longest)), batches) for part in parts]
     return blocks

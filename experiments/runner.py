@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from rich.console import Console
 
 import analysis
 from analysis import Measurements
@@ -16,17 +17,20 @@ from analysis.measurement import METRICS_CSV
 from analysis.run_folder import Place
 from decoding.search.method import method_of
 from experiments import manifest
+from experiments.capacity import Peak, generation_peaks, refuse_oversized, scoring_peak
 from experiments.config import Config
 from experiments.config_files import to_yaml
 from experiments.execution import carry_out
 from experiments.folders import exclusive
+from experiments.lineup import Lineup
 from experiments.measurer import Measurer
-from experiments.planner import cost
+from experiments.planner import Block, cost
 from experiments.progress import stderr
 from experiments.staleness import refuse_stale
 from experiments.store import RunFolder, digest
-from experiments.study import Arm, footprint, plan_of, plan_work, prepare_arms
+from experiments.study import Arm, Work, plan_all, plan_of, plan_work, prepare_arms
 from experiments.workers import Shard
+from lm.placement import device_memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,15 +57,18 @@ def run(config: Config, out: Place, *, shard: str | None = None, report: bool = 
             console.print(f"That is fewer than data.limit ({config.data.limit:,}): the source has no more.")
     measurer = _measurer(config, arms)
     measurer.tell_idle_keys(console)
+    for arm in arms:
+        # Stored rows need no memory. They are looked up only if that could matter, which it does on a smaller machine.
+        if not all(peak.fits for peak in _peaks(config, arm, plan_all(config, arm), arm.has_humans, measurer)):
+            work = plan_work(config, arm, folder)
+            refuse_oversized(_peaks(config, arm, work.blocks, bool(work.humans), measurer))
     description = manifest.describe(config, arms, now, weights=True) | measurer.describe()
     with exclusive(folder.path, f"-{own.number}-of-{own.total}" * (own.total > 1)):
         folder.repair(console.print)
         _begin(config, arms, folder, description)
         works = [plan_work(config, arm, folder, own) for arm in arms]
         for lineup, variants in itertools.groupby(works, key=lambda work: work.arm.lineup):
-            load = functools.cache(lineup.decoder)
-            for work in variants:
-                carry_out(config, work, load, folder, console)
+            _generate(config, lineup, variants, folder, console)
         new_rows = sum(work.rows for work in works)
         if own.total > 1 and (lacking := sum(plan_work(config, arm, folder).batches for arm in arms)):
             console.print(
@@ -80,33 +87,54 @@ def run(config: Config, out: Place, *, shard: str | None = None, report: bool = 
     return RunResult(folder.path, measurements.cells, new_rows)
 
 
-def dry_run(config: Config, out: Place) -> str:
-    """Describe what `run` would do. Nothing is written, and no weights are fetched."""
+def dry_run(config: Config, out: Place) -> Iterator[str]:
+    """Describe what `run` would do, line by line, and then refuse it if it would not fit the memory.
+
+    Nothing is written, and no weights are fetched.
+    """
     folder = RunFolder(out)
     now = manifest.started(folder.manifest())
     arms, cells = prepare_arms(config, now), config.cells
-    _measurer(config, arms)
-    lines = [f"{len(cells):,} cells:", *(f"  {cell}" for cell in cells)]
+    measurer, all_peaks = _measurer(config, arms), []
     refuse_stale(folder, manifest.describe(config, arms, now, weights=False), arms)
+    yield f"{len(cells):,} cells:"
+    yield from (f"  {cell}" for cell in cells)
     for work in (plan_work(config, arm, folder) for arm in arms):
-        sizes = footprint(config, work.arm)
-        shapes = [(block.shape[0], cost(batch)) for block in work.blocks for batch in block.batches]
-        batch = max((sizes.of_batch(*shape) for shape in shapes), default=0)
-        lines += [
-            f"{work.arm}: {work.arm.prompt_set}",
-            f"  rows: {work.rows:,} to generate, of {len(work.arm.prompts) * len(cells) * config.samples:,}",
-            f"  batches: {len(shapes):,}, of up to {max((p * c for p, c in shapes), default=0):,} rows",
-            f"  tokens: at most {work.rows * config.max_new_tokens:,}",
-            f"  memory: about {sizes.weights / 1e9:.2f} GB of weights and {batch / 1e9:.2f} GB for a batch",
-        ]
-    return "\n".join(lines)
+        sizes = [block.shape[0] * cost(batch) for block in work.blocks for batch in block.batches]
+        peaks = _peaks(config, work.arm, work.blocks, bool(work.humans), measurer)
+        all_peaks += peaks
+        most = max((peak.need.total for peak in peaks), default=0)
+        yield f"{work.arm}: {work.arm.prompt_set}"
+        yield f"  rows: {work.rows:,} to generate, of {len(work.arm.prompts) * len(cells) * config.samples:,}"
+        yield f"  batches: {len(sizes):,}, of up to {max(sizes, default=0):,} rows"
+        yield f"  tokens: at most {work.rows * config.max_new_tokens:,}"
+        yield f"  memory: about {most / 1e9:,.2f} GB of the {device_memory() / 1e9:,.2f} GB that a device has"
+        yield from (f"    {peak}" for peak in peaks)
+    refuse_oversized(all_peaks)
+
+
+def _peaks(config: Config, arm: Arm, blocks: Sequence[Block], humans: bool, measurer: Measurer) -> list[Peak]:
+    """Of generating `blocks`, of scoring the human texts if `humans`, and of measuring what comes of either."""
+    lineup, name = arm.lineup, arm.checkpoint.name
+    peaks = generation_peaks(arm.footprint, blocks)
+    if humans:
+        longest = max(len(prompt.tokens) + len(prompt.human or ()) for prompt in arm.prompts)
+        peaks.append(scoring_peak(name, lineup.footprints[name], longest, lineup.weights_on_a_device))
+    return peaks and peaks + measurer.peaks(arm.checkpoint, arm.footprint.width, config.max_new_tokens)
+
+
+def _generate(config: Config, lineup: Lineup, works: Iterable[Work], folder: RunFolder, console: Console) -> None:
+    """The weights are loaded at most once, and freed on return, before those of another model are needed."""
+    load = functools.cache(lineup.decoder)
+    for work in works:
+        carry_out(config, work, load, folder, console)
 
 
 def _begin(config: Config, arms: Sequence[Arm], folder: RunFolder, description: dict[str, Any]) -> None:
     """Claim the folder before planning, so that no other config's rows can arrive that the plan has not seen."""
     refuse_stale(folder, description, arms)
     deciding = [description[key] for key in ("settings", "models", "helpers", "plugins", "prompts")]
-    claim = digest([deciding, [plan_of(config, arm)[0] for arm in arms]])
+    claim = digest([deciding, [plan_of(config, arm) for arm in arms]])
     description = manifest.carry_over(folder.manifest(), description) | {"claim": claim}
     folder.begin(description, to_yaml(config), _cells(config, arms), _prompt_rows(arms))
     for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms):

@@ -14,13 +14,14 @@ from analysis.keys import HUMAN
 from analysis.run_folder import read_generations
 from experiments import manifest
 from experiments.call_settings import Names
+from experiments.capacity import refuse_oversized
 from experiments.config import DEFAULT_METRICS, MODEL_PATHS, MetricSettings
 from experiments.config_files import anchored, read_config, to_yaml, validate
 from experiments.errors import ExperimentError
 from experiments.folders import exclusive
 from experiments.imported import Imported, read_imported
 from experiments.measurer import Measurer, encode_prompt, require_room
-from experiments.model_outputs import ModelOutputs
+from experiments.model_outputs import ModelOutputs, peak_of
 from experiments.progress import stderr
 from experiments.prompter import read_answer
 from experiments.runner import RunResult
@@ -83,6 +84,10 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
         measurer.check_fit(checkpoint, row["prompt_tokens"], len(row["tokens"]), source.record.place)
         if scored:
             require_room(checkpoint, len(row["prompt_tokens"]) + len(row["tokens"]), source.record.place)
+    if not folder.parts():
+        prompt, new = (max(len(row[column]) for row in rows) for column in ("prompt_tokens", "tokens"))
+        own = [peak_of(checkpoint, config, prompt + new)] if scored else []
+        refuse_oversized([*own, *measurer.peaks(checkpoint, prompt, new)])
     description = {
         "kind": "score",
         "started": now.isoformat(),
@@ -100,8 +105,8 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
         folder.begin(description, to_yaml(config), _cells(config, rows), prompts)
         folder.keep_tokenizer(checkpoint)
         if scored:
-            outputs = ModelOutputs(checkpoint, config, folder.path, console)
-            scores = outputs.scores([row["prompt_tokens"] for row in rows], [row["tokens"] for row in rows])
+            texts = [row["prompt_tokens"] for row in rows], [row["tokens"] for row in rows]
+            scores = ModelOutputs(checkpoint, config, folder.path, console).scores(*texts)
             rows = [row | own._asdict() for row, own in zip(rows, scores, strict=True)]
         table = generations_table(rows)
         frame = table.to_pandas().assign(prompt=[row.prompt for row in imported])

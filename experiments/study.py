@@ -2,8 +2,9 @@
 
 import dataclasses
 import datetime
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from analysis.keys import HUMAN
 from experiments.config import Config
@@ -29,6 +30,10 @@ class Arm:
     variant: Variant
     lineup: Lineup
     prompt_set: PromptSet
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        return Footprint.of(self.lineup, self.lineup.cells, max(len(prompt.tokens) for prompt in self.prompts))
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -85,18 +90,17 @@ def prepare_arms(config: Config, now: datetime.datetime) -> list[Arm]:
     ]
 
 
-def plan_of(config: Config, arm: Arm) -> tuple[str, int]:
-    """The name of the division into batches, and its batch size."""
-    size = config.batch_size
-    if size == "auto":
-        size = footprint(config, arm).batch_size(config, config.cells, arm.lineup.placement)
+def plan_of(config: Config, arm: Arm) -> str:
+    """The name of the division into batches."""
+    size, room = arm.footprint.limits(config.batch_size)
     labels = sorted(cell.label for cell in config.cells)
-    return digest([arm.key, labels, config.samples, len(arm.prompts), size]), size
+    return digest([arm.key, labels, config.samples, len(arm.prompts), room if config.batch_size == "auto" else size])
 
 
-def footprint(config: Config, arm: Arm) -> Footprint:
-    longest = max(len(prompt.tokens) for prompt in arm.prompts)
-    return Footprint.of(arm.lineup, longest, config.max_new_tokens)
+def plan_all(config: Config, arm: Arm, stored: Container[RowKey] = ()) -> list[Block]:
+    """The batches of every row that is not `stored`."""
+    size, room = arm.footprint.limits(config.batch_size)
+    return plan_blocks(arm.prompts, config.cells, config.samples, size, stored, room)
 
 
 def plan_work(config: Config, arm: Arm, folder: RunFolder, shard: Shard = _WHOLE) -> Work:
@@ -104,14 +108,14 @@ def plan_work(config: Config, arm: Arm, folder: RunFolder, shard: Shard = _WHOLE
 
     Batches are dealt out before that, so shards agree on whose they are, however far each has come.
     """
-    (plan, size), stored, unit = plan_of(config, arm), folder.stored(**arm.key), itertools.count()
+    plan, stored, unit = plan_of(config, arm), folder.stored(**arm.key), itertools.count()
     earlier = {key for key, writer in stored.items() if writer != plan}
 
     def is_due(keys: Iterable[RowKey]) -> bool:
         return shard.takes(next(unit)) and not stored.keys() >= set(keys)
 
     blocks = []
-    for block in plan_blocks(arm.prompts, config.cells, config.samples, size, earlier):
+    for block in plan_all(config, arm, earlier):
         if batches := [batch for batch in block.batches if is_due(row_keys(block.prompts, batch))]:
             blocks.append(block._replace(batches=batches))
     unscored = [prompt for prompt in arm.prompts if arm.has_humans and (HUMAN, prompt.prompt_id, 0) not in earlier]

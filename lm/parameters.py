@@ -33,7 +33,7 @@ def weight_shapes(architecture: Architecture, dtype: str = "float32") -> Paramet
 
 def parameters(model: Transformer) -> Parameters:
     """The weights of a model whose heads are on one device. Those of any other are in the order of `assemble`."""
-    return {name: variable.get_value() for name, variable in _variables(model).items()}
+    return {name: variable.get_value() for name, variable in variables(model).items()}
 
 
 def outline(architecture: Architecture, dtype: str, placement: Placement) -> Transformer:
@@ -49,7 +49,7 @@ def assemble(architecture: Architecture, weights: Parameters, placement: Placeme
     """
     model = outline(architecture, "float32", placement)
     shards = placement.head_shards(architecture.kv_heads)
-    for name, variable in _variables(model).items():
+    for name, variable in variables(model).items():
         weight = weights.pop(name)
         if shards > 1 and ".qkv." in name:
             weight = jax.device_put(_by_shard(weight, architecture, shards), placement.of_weight(name, weight.shape))
@@ -68,5 +68,5 @@ def _traced(architecture: Architecture, placement: Placement) -> Transformer:
     return nnx.eval_shape(lambda: Transformer(architecture, None, placement))
 
 
-def _variables(model: Transformer) -> dict[str, Any]:
+def variables(model: Transformer) -> dict[str, Any]:
     return {".".join(map(str, path)): node for path, node in nnx.iter_graph(model) if isinstance(node, nnx.Param)}

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from lm.attention import fused
@@ -35,7 +36,7 @@ class Placement:
         """`auto` splits the weights only as far as leaves half of a device's memory free."""
         if isinstance(weight_shards, int):
             return cls(weight_shards)
-        count, room = jax.local_device_count(), _SHARE_FOR_WEIGHTS * (device_memory() or math.inf)
+        count, room = jax.local_device_count(), _SHARE_FOR_WEIGHTS * (math.inf if is_cpu() else device_memory())
         return cls(next((n for n in range(1, count) if count % n == 0 and weight_bytes <= n * room), count))
 
     @property
@@ -117,6 +118,10 @@ class Placement:
         return Mesh(np.reshape(np.array(jax.local_devices()), (-1, self.weight_shards)), ("rows", "weights"))
 
 
-def device_memory() -> int | None:
-    """The bytes that JAX may use on one accelerator. None on CPU."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+def is_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def device_memory() -> int:
+    """The bytes that JAX may use on one accelerator, or else all of the machine's memory."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total

@@ -112,16 +112,10 @@ class Transformer(nnx.Module):
             layers = zip(memories, self.architecture.layers, strict=True)
             return Prefix(self._by_head([end_of_prompt(own, lengths, x.window) for own, x in layers]), lengths, hidden)
 
-        def one_pass(number: Array, prefix: Prefix) -> Prefix:
-            """Write into the prefix in place. The last pass may overlap the one before."""
-            first = jnp.minimum(number * size, count - size)
-            part = read(*(jax.lax.dynamic_slice_in_dim(x, first, size) for x in (tokens, lengths)))
-            return jax.tree.map(lambda all, new: jax.lax.dynamic_update_slice_in_dim(all, new, first, 0), prefix, part)
-
         if size == count:
             prefix = read(tokens, lengths)
         else:
-            prefix = jax.lax.fori_loop(0, -(-count // size), one_pass, self.empty_prefix(count, width))
+            prefix = _in_passes(read, size, self.empty_prefix(count, width), tokens, lengths)
         return self.logits(prefix.hidden[jnp.arange(count), lengths - 1]), prefix
 
     def empty_prefix(self, count: int, width: int) -> Prefix:
@@ -205,6 +199,23 @@ def prompts_per_pass(count: int, width: int) -> int:
     """The fewest passes of about `TOKENS_PER_PASS` tokens, or else of one prompt, share the prompts evenly."""
     passes = min(count, -(-count * width // TOKENS_PER_PASS))
     return -(-count // passes)
+
+
+def _in_passes(read: Callable[..., Prefix], size: int, empty: Prefix, *prompts: Array) -> Prefix:
+    """Fill a prefix in place, `size` prompts at a time. The last pass may overlap the one before."""
+    count = len(empty.lengths)
+
+    def flat(leaf: Array) -> Array:
+        """Given four axes, XLA would lay the loop's arrays out in another order, and copy them all at its end."""
+        return jax.lax.collapse(leaf, 2) if leaf.ndim == 4 else leaf
+
+    def one_pass(number: Array, prefix: Prefix) -> Prefix:
+        first = jnp.minimum(number * size, count - size)
+        part = read(*(jax.lax.dynamic_slice_in_dim(x, first, size) for x in prompts))
+        return jax.tree.map(lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, flat(new), first, 0), prefix, part)
+
+    filled = jax.lax.fori_loop(0, -(-count // size), one_pass, jax.tree.map(flat, empty))
+    return jax.tree.map(lambda x, like: x.reshape(like.shape), filled, empty)
 
 
 @jax.jit

@@ -34,6 +34,10 @@ class ContrastiveSearch(Search):
     has_law: ClassVar[bool] = False
     looks_ahead: ClassVar[bool] = True
 
+    @property
+    def tokens_read(self) -> int:
+        return self.k
+
     def objection(self, rule: Rule) -> str | None:
         return "it leaves nothing to search" if isinstance(rule, Greedy) else super().objection(rule)
 

@@ -42,6 +42,11 @@ class Search(Piece):
         """The most tokens that one step adds to a row."""
         return 1
 
+    @property
+    def tokens_read(self) -> int:
+        """How many tokens of one copy go through the model at once."""
+        return self.lanes * self.reach
+
     def objection(self, rule: Rule) -> str | None:
         """Why `rule` has no meaning under this method, if it has none."""
         return (

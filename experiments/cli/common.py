@@ -13,7 +13,7 @@ import typer
 
 from analysis.plain_text import printable
 from experiments import interruption
-from experiments.errors import ExperimentError
+from experiments.errors import ExperimentError, is_out_of_memory
 
 if TYPE_CHECKING:
     from analysis.layout import Layout
@@ -60,6 +60,11 @@ def explained(*, resumable: bool = True) -> Iterator[None]:
     except BrokenPipeError:
         raise  # the reader has gone, as `head` does, and typer ends quietly
     except Exception as error:
+        if is_out_of_memory(error):
+            cause = printable(str(error).partition("\n")[0])
+            advice = "End other processes on it, lower batch_size, use dtype: bfloat16, or raise weight_shards."
+            print(f"error: the device ran out of memory ({cause}). {advice}{resume}", file=sys.stderr)
+            raise typer.Exit(2) from None
         if not _is_a_mistake(error):
             raise
         is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -57,7 +57,8 @@ def run(
         if scores:
             _conclude(scoring.score_config(scoring.load_score_config(path, overrides or ()), folder, report=report))
         elif dry_run:
-            print(printable(runner.dry_run(load_config(path, overrides or ()), folder)))
+            for line in runner.dry_run(load_config(path, overrides or ()), folder):
+                print(printable(line))
         else:
             _conclude(runner.run(load_config(path, overrides or ()), folder, shard=shard, report=report))
 

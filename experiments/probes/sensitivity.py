@@ -2,9 +2,10 @@
 
 import dataclasses
 import datetime
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,14 @@ from analysis import TextMetric, measure
 from analysis.figures import probes as figures
 from decoding import Grid
 from decoding.search.fork import Fork
+from experiments.capacity import plan_or_refuse
 from experiments.config import Config
 from experiments.config_files import validate
 from experiments.errors import ExperimentError
-from experiments.planner import plan_blocks
 from experiments.probes.probe import Probe
 from experiments.progress import stderr, token_progress
 from experiments.rows import RowMaker
-from experiments.study import Arm, footprint, prepare_arms
+from experiments.study import Arm, prepare_arms
 from lm.transformer import Transformer
 
 _DATA = {"source": "builtin:python-docs", "prompt_tokens": 32, "limit": 16}
@@ -60,7 +61,7 @@ def fork(
     cells = {
         (cell.label, at): dataclasses.replace(cell, search=Fork(at)) for cell in config.cells for at in (-1, *steps)
     }
-    texts = _generate(config, arm, arm.checkpoint.load(dtype, arm.lineup.placement), Grid(cells.values()), quiet)
+    texts = _generate(config, arm, Grid(cells.values()), _loader(arm), quiet)
     rows = []
     for (label, step), prompt in itertools.product([key for key in cells if key[1] >= 0], arm.prompts):
         plain, forked = (texts[cells[label, at].label, prompt.prompt_id][step + 1 :] for at in (-1, step))
@@ -99,8 +100,8 @@ def determinism(
     configs = [validate(Config, config.model_dump() | {"dtype": dtype, "batch_size": size}) for dtype, size in settings]
     if max(batch_sizes) > len(arm.prompts):
         raise ExperimentError(f"a batch of {max(batch_sizes)} needs as many prompts, and there are {len(arm.prompts)}")
-    models = {dtype: arm.checkpoint.load(dtype, arm.lineup.placement) for dtype in dtypes}
-    reference, *others = (_generate(own, arm, models[own.dtype], config.cells, quiet) for own in configs)
+    load = _loader(arm)
+    reference, *others = (_generate(own, arm, config.cells, load, quiet) for own in configs)
     rows = []
     for setting, texts in zip(settings[1:], others, strict=True):
         for prompt in arm.prompts:
@@ -109,7 +110,7 @@ def determinism(
             margin = math.nan
             if step is not None:
                 context = [prompt.tokens + first[:step]] * 2
-                kept, taken = lm.score(models[dtypes[0]], context, [[first[step]], [second[step]]])
+                kept, taken = lm.score(load(dtypes[0]), context, [[first[step]], [second[step]]])
                 margin = abs(float(kept.logprobs[0] - taken.logprobs[0]))
             rows.append((*setting, prompt.prompt_id, step is not None, step, margin))
     columns = ["dtype", "batch_size", "prompt_id", "changed", "step", "margin"]
@@ -128,12 +129,19 @@ def _prepare(model: str | Path, data: dict[str, Any] | None, **settings: Any) ->
     return config, prepare_arms(config, datetime.datetime.now())[0]
 
 
-def _generate(config: Config, arm: Arm, model: Transformer, cells: Grid, quiet: bool) -> dict[Any, list[int]]:
+def _loader(arm: Arm) -> Callable[[str], Transformer]:
+    """Loads the model once in each dtype."""
+    return functools.cache(lambda dtype: arm.checkpoint.load(dtype, arm.lineup.placement))
+
+
+def _generate(
+    config: Config, arm: Arm, cells: Grid, load: Callable[[str], Transformer], quiet: bool
+) -> dict[Any, list[int]]:
     """Each continuation's ids, by its cell's label and its prompt's id."""
-    size = footprint(config, arm).batch_size(config, cells, arm.lineup.placement)
-    maker = RowMaker(arm.lineup, arm.lineup.decoder(lambda _: model), arm.variant.name)
+    blocks = plan_or_refuse(arm.lineup, arm.prompts, cells, config)
+    maker = RowMaker(arm.lineup, arm.lineup.decoder(lambda _: load(config.dtype)), arm.variant.name)
     with token_progress(stderr(quiet), "Generating", len(arm.prompts) * len(cells) * config.max_new_tokens) as advance:
-        batches = maker.batches(plan_blocks(arm.prompts, cells, 1, size, ()), advance)
+        batches = maker.batches(blocks, advance)
         return {(row["strategy"], row["prompt_id"]): row["tokens"].tolist() for rows in batches for row in rows}
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from lm.errors import ModelError
 
 # Rows are copied in pages of this many slots.
-PAGE = 16
+PAGE = 8
 
 
 class Memory(NamedTuple):
@@ -87,26 +87,28 @@ def commit(own: Memory, pending: Memory, index: Int[Array, "p c"], window: int |
     return _write(own, rows, (index.ravel()[rows] + offsets) % own.slots, tokens)
 
 
+@jax.named_call
 def copy_rows(
     cache: tuple[Memory, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
 ) -> tuple[Memory, ...]:
     """Give each row its source's tokens from number `start` up to `end`. A row that is a source must be its own.
 
-    The pages that hold those tokens are listed row by row. Each pass of the loop copies as many pages as there are
-    rows, so that an accelerator needs few kernels.
+    The pages that hold those tokens are listed row by row. Each pass of the loop copies a page for every two rows,
+    so that an accelerator needs few kernels.
     """
-    rows = jnp.arange(sources.size)
+    per_pass = -(-sources.size // 2)
     last_page = (end - 1) // PAGE
     counts = jnp.where(start < end, last_page - start // PAGE + 1, 0)
     listed = jnp.cumsum(counts)
 
     def one_pass(number: Array, cache: tuple[Memory, ...]) -> tuple[Memory, ...]:
-        entries = jnp.minimum(number * rows.size + rows, listed[-1] - 1)  # the last pass repeats the last entry
+        # The last pass is filled up with the last entry.
+        entries = jnp.minimum(number * per_pass + jnp.arange(per_pass), listed[-1] - 1)
         targets = jnp.searchsorted(listed, entries, side="right", method="compare_all")
         pages = last_page - (listed[targets] - 1 - entries)
         return tuple(_copy_pages(own, sources[targets], targets, pages) for own in cache)
 
-    return lax.fori_loop(0, -(-listed[-1] // rows.size), one_pass, cache)
+    return lax.fori_loop(0, -(-listed[-1] // per_pass), one_pass, cache)
 
 
 def _copy_pages(own: Memory, sources: Int[Array, "n"], targets: Int[Array, "n"], pages: Int[Array, "n"]) -> Memory:

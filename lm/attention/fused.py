@@ -23,10 +23,10 @@ def is_chosen() -> bool:
         raise ModelError(f"{SETTING} must be auto, fused or portable, not {setting!r}")
     if setting == "portable" or (setting == "auto" and jax.default_backend() != "gpu"):
         return False
-    obstacle = _obstacle()
-    if obstacle and setting == "fused":
-        raise ModelError(f"{SETTING} is fused, but {obstacle}")
-    return obstacle is None
+    reason = obstacle()
+    if reason and setting == "fused":
+        raise ModelError(f"{SETTING} is fused, but {reason}")
+    return reason is None
 
 
 def serves(dtype: jnp.dtype, length: int, window: int | None) -> bool:
@@ -61,7 +61,8 @@ def attend(
     return attended[:, :length, :, :head_size].reshape(queries.shape)
 
 
-def _obstacle() -> str | None:
+def obstacle() -> str | None:
+    """Why the kernel cannot run here, if it cannot."""
     if importlib.util.find_spec(_KERNEL) is None:
         return f"JAX {jax.__version__} lacks the kernel. Install jax<0.12.1"
     device = jax.local_devices()[0]

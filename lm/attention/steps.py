@@ -1,6 +1,6 @@
 """Attention of new tokens over a prompt, which all its copies share, and over their own row's cache."""
 
-import itertools
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -63,13 +63,16 @@ def over_proposal(
 
 
 def _attend(queries: Array, prompt: Memory, in_prompt: Array, others: Sequence[tuple[Memory, Array]]) -> Array:
-    """One softmax over the prompt's keys, which all its copies share, and each row's own. Each has its mask."""
-    scores = [jnp.where(in_prompt, times_shared(queries, prompt.keys), MASKED)]
-    scores += [jnp.where(mask, times_own(queries, own.keys), MASKED) for own, mask in others]
-    edges = list(itertools.accumulate(part.shape[-1] for part in scores))
-    first, *rest = jnp.split(jax.nn.softmax(jnp.concatenate(scores, axis=-1)), edges[:-1], axis=-1)
-    parts = (times_own(weights, own.values) for weights, (own, _) in zip(rest, others, strict=True))
-    return sum(parts, times_shared(first, prompt.values))
+    """One softmax over the prompt's keys, which all its copies share, and each row's own. Each has its mask.
+
+    The parts' scores are never joined, and the division by the total comes last, where there is least to divide.
+    """
+    parts = [(times_shared, prompt, in_prompt), *((times_own, own, mask) for own, mask in others)]
+    scores = [jnp.where(mask, times(queries, memory.keys), MASKED) for times, memory, mask in parts]
+    top = functools.reduce(jnp.maximum, (part.max(axis=-1, keepdims=True) for part in scores))
+    weights = [jnp.exp(part - top) for part in scores]
+    attended = sum(times(own, memory.values) for own, (times, memory, _) in zip(weights, parts, strict=True))
+    return jnp.divide(attended, sum(own.sum(axis=-1, keepdims=True) for own in weights))
 
 
 def _in_prompt(prompt: Memory, lengths: Int[Array, "p"], numbers: Array, window: int | None) -> Array:

@@ -116,6 +116,25 @@ def test_any_end_of_sequence_id_ends_a_row_and_the_batch_stops_with_its_last_row
     assert len(calls) == 2
 
 
+@pytest.mark.parametrize(("backend", "ahead"), [("cpu", 0), ("gpu", 1)])
+def test_a_stop_is_told_what_is_new_while_an_accelerator_goes_on(monkeypatch, pose_as, backend, ahead):
+    pose_as(backend)
+    counting = Markov(10 * jnp.roll(jnp.eye(90), 1, axis=1))
+    segments, advance, asked = [], scan.advance, []
+    monkeypatch.setattr(scan, "advance", lambda *a: segments.append(1) or advance(*a))
+
+    def at_thirty(prompt, tokens, seen):
+        if prompt[0] == 0:
+            asked.append((seen, tokens[seen:].tolist(), len(segments)))
+        return tokens.tolist().index(30) + 1 if 30 in tokens else None
+
+    settings = {"helpers": {}, "max_new_tokens": 80, "seed": 0, "eos_ids": (), "stop": at_thirty}
+    decoder = Decoder(model=counting, vocabulary=Vocabulary(90), **settings)
+    rows = decoder.decode(Prompts({0: [0], 1: [25]}), [Copy(parse("greedy")[0], 0)])
+    assert tokens_of(rows) == [list(range(1, 31)), list(range(26, 31))]
+    assert asked == [(8 * n, list(range(8 * n + 1, 8 * n + 9)), n + 1 + ahead) for n in range(4)]
+
+
 def test_growing_the_cache_in_stages_changes_nothing(monkeypatch):
     whole = generate(MODEL, [[1], [2]], "sample", max_new_tokens=37)
     monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 1)

@@ -1,9 +1,11 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from decoding.threshold import highest
 from tests.decoding.chains import kept
 
 SIZE = 48
@@ -88,3 +90,24 @@ def test_rules_apply_in_the_order_written():
 
 def test_top_k_keeps_ties():
     assert kept("top_k(1)", [5, 5, 1]).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("scale", [0.01, 3])
+def test_an_accelerators_search_of_seven_points_a_pass_is_exact(pose_as, scale):
+    pose_as("gpu")
+    rows = np.random.default_rng(0).normal(size=(2, 5000)) * scale
+    for logits in (rows[0].astype(np.float32), np.round(rows[1] / scale * 4).astype(np.float32)):
+        for p in (0.1, 0.8, 0.99995):
+            assert_is_nucleus(kept(f"top_p({p})", logits), logits, p)
+        for k in (1, 40, 4999):
+            assert (kept(f"top_k({k})", logits) == (logits >= np.sort(logits)[-k])).all()
+
+
+@pytest.mark.parametrize(("size", "count"), [(50257, 17), (1000, 5), (1000, 400), (3, 5)])
+def test_the_highest_scores_are_those_of_a_stable_sort(size, count):
+    rng = np.random.default_rng(0)
+    sparse = np.where(np.arange(size) % 700 == 2, 1.0, -np.inf)
+    for scores in np.float32([rng.normal(size=size), rng.integers(3, size=size), np.arange(size), sparse]):
+        expected = np.argsort(-scores, kind="stable")[:count]
+        top, at = highest(jnp.asarray(scores), count)
+        assert at.tolist() == expected.tolist() and top.tolist() == scores[expected].tolist()

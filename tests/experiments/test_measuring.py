@@ -53,7 +53,7 @@ def test_answers_come_from_the_data_and_can_change_without_new_text(study):
 def test_the_gsm8k_config_sets_chain_of_thought_against_direct_answers(study, tiny_gpt2):
     Path("q.jsonl").write_text(json.dumps({"question": "2+2?", "answer": "2+2=4\n#### 4"}))
     overrides = [f"model={tiny_gpt2}", "data.source=q.jsonl", "chat=false", "max_new_tokens=8"]
-    plan = dry_run(load_config("gsm8k", overrides), "out")
+    plan = "\n".join(dry_run(load_config("gsm8k", overrides), "out"))
     assert "chain_of_thought: 1 prompts" in plan and "direct: 1 prompts" in plan and "40 to generate" in plan
 
 

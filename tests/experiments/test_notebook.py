@@ -94,6 +94,7 @@ def fallback_tokenizer(tmp_path_factory):
 def test_certain_text_is_never_taken_back(fallback_tokenizer, parts, stop):
     ids, stops = [token for part in parts for token in part], Stops([stop], fallback_tokenizer)
     count = stops([0], ids) or len(ids)
+    assert all((stops([0], ids, seen) or len(ids)) == count for seen in range(count))
     final = stops.cut(fallback_tokenizer.decode(ids[:count], [0]))
     assert stop not in fallback_tokenizer.decode(ids[: count - 1], [0])
     assert all(final.startswith(stops.certain(fallback_tokenizer.decode_certain(ids[:n], [0]))) for n in range(count))
@@ -166,3 +167,11 @@ def test_no_method_ignores_a_rule_a_stop_or_the_cap(model, tiny_gpt2, method):
     frame = model.generate("go", strategy, max_new_tokens=5, stop=["yyy"])
     assert (frame.text.tolist(), frame.finish_reason.tolist()) == (["xxxxx", ""], ["length", "stop"])
     assert frame.tokens.map(len).tolist() == [5, 3]
+
+
+def test_looking_for_a_stop_decodes_only_the_end_of_a_long_text(tiny_gpt2, monkeypatch):
+    tokenizer, lengths = Tokenizer(tiny_gpt2 / "tokenizer.json"), []
+    ids, decode = byte_tokenizer().encode("word " * 400 + "THE END").ids, tokenizer.decode
+    monkeypatch.setattr(tokenizer, "decode", lambda ids, after: lengths.append(len(ids)) or decode(ids, after))
+    assert Stops(["THE E"], tokenizer)([0], ids, seen=2002) == 2005
+    assert max(lengths) < 20

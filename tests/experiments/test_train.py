@@ -16,7 +16,9 @@ import yaml
 import lm
 from experiments import ExperimentError, export, load_train_config, train
 from experiments.training.corpus import Windows
+from lm.attention import sequences
 from lm.parameters import parameters
+from lm.training import optimizer
 from tests.experiments.conftest import DOCUMENTS
 from tests.experiments.test_run import go
 from tests.lm.parity import assert_matches
@@ -83,6 +85,15 @@ def test_accumulation_equals_one_large_batch():
     pd.testing.assert_frame_equal(whole, parts, rtol=1e-3)
 
 
+def test_the_loss_in_pieces_and_attention_in_blocks_train_alike(monkeypatch, pose_as):
+    whole = learn("steps=5")
+    monkeypatch.setattr(optimizer, "_LOGITS_AT_ONCE", 280 * 4 * 7)
+    monkeypatch.setattr(sequences, "_ONE_BLOCK", 12)
+    monkeypatch.setattr(sequences, "_BLOCK", 12)
+    pose_as("cpu")  # which has all code traced anew
+    pd.testing.assert_frame_equal(learn("steps=5", out="pieces"), whole, rtol=1e-4)
+
+
 def test_a_step_is_adamw_on_the_clipped_gradient():
     """Clipped to nothing, the gradient is lost in Adam's epsilon, and only the decay of matrices is left."""
     learn("steps=1", "clip_norm=1e-20", "decay_to=1", "weight_decay=5")
@@ -112,10 +123,12 @@ def test_killed_and_resumed_training_ends_with_the_same_weights():
 
 def test_training_on_four_devices_equals_one_and_its_checkpoint_loads_on_one():
     command = [sys.executable, "-m", "experiments", "train", "train.yaml", "--out=model", "--set=weight_shards=2"]
-    subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True)
-    alone = train(load_train_config("train.yaml"), "alone", quiet=True).log
+    heads = "architecture={layers: 1, width: 16, heads: 4, kv_heads: 2}"  # so that they are split too
+    subprocess.run([*command, f"--set={heads}"], env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, check=True)
+    alone = learn(heads, out="alone")
     pd.testing.assert_frame_equal(pd.read_csv("model/log.csv"), alone, rtol=0.01)
     assert weights("model")["embedding.weight"].shape == (280, 16)
+    np.testing.assert_allclose(*(weights(own)["blocks.0.qkv.weight"] for own in ("model", "alone")), atol=0.01)
 
 
 def test_a_nan_loss_stops_training_and_the_last_good_checkpoint_survives(decodelab):

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import lm
 from analysis import report, table
 from analysis.run_folder import as_path, read_generations
 from decoding.engine import Decoder
@@ -22,11 +23,14 @@ from experiments.store import RunFolder
 from tests.experiments.test_run import KEY, go, rows
 
 MESH = """
-import json, jax, experiments, lm
+import json, jax, experiments
 from decoding import scan
-from lm.placement import Placement
 
-advance, seen = scan.advance, set()
+advance, seen, compiled = scan.advance, set(), []
+def listen(event, duration, fun_name=None, **details):
+    if event.endswith("backend_compile_duration") and fun_name == "jit(advance)":
+        compiled.append(shards)
+jax.monitoring.register_event_duration_secs_listener(listen)
 def watched(batch, state, *rest):
     keys, weight = state.caches[0][0].keys, batch.models[0].model.blocks[0].mlp.up.weight[...]
     seen.add((len(keys) // len(keys.addressable_shards[0].data), weight.size // weight.addressable_shards[0].data.size))
@@ -35,7 +39,7 @@ scan.advance = watched
 for shards, overrides in json.loads(input()).items():
     config = experiments.load_config("study.yaml", [f"weight_shards={shards}", *overrides])
     experiments.run(config, f"mesh-{shards}", report=False, quiet=True)
-print(sorted(seen))
+print(sorted(seen), *compiled)
 """
 
 
@@ -43,12 +47,12 @@ def shard(name, *overrides, out="shards"):
     return run(load_config("study.yaml", overrides), out, shard=name, report=False, quiet=True)
 
 
-def test_four_devices_by_rows_and_by_weights_give_the_rows_of_one(study):
+def test_four_devices_by_rows_and_by_weights_compile_once_and_give_the_rows_of_one(study):
     settings = {1: ["batch_size=21"], 2: ["strategies=beam(2)", "batch_size=14", "stop=[e]"], 4: ["strategies=greedy"]}
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
     command = [sys.executable, "-c", MESH]
     printed = subprocess.check_output(command, input=json.dumps(settings), env=environment, text=True)
-    assert printed.strip() == "[(1, 4), (2, 2), (4, 1)]"
+    assert printed.strip() == "[(1, 4), (2, 2), (4, 1)] 1 2 4"
     for shards, overrides in settings.items():
         go(*overrides, out=f"one-{shards}")
         mesh, one = rows(f"mesh-{shards}"), rows(f"one-{shards}")
@@ -122,15 +126,25 @@ def test_a_large_batch_on_cpu_is_decoded_as_two_halves_side_by_side(study, monke
     assert len(threads) > 1 and rows("halves").text.tolist() == rows().text.tolist()
 
 
-@pytest.mark.parametrize("room", [6, 0])
-def test_a_batch_that_runs_out_of_memory_is_halved(study, monkeypatch, room):
+def test_running_out_of_memory_elsewhere_is_explained(study, monkeypatch, decodelab):
+    def cramped(*given):
+        raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+
+    monkeypatch.setattr(lm.Checkpoint, "load", cramped)
+    result = decodelab("run", study)
+    assert result.exit_code == 2 and "the device ran out of memory" in result.stderr
+
+
+@pytest.mark.parametrize(("room", "error"), [(6, jax.errors.JaxRuntimeError), (6, ValueError), (0, ValueError)])
+def test_a_batch_that_runs_out_of_memory_is_halved(study, monkeypatch, room, error):
+    """JAX raises the first type on a function's first call, and the second on later ones."""
     go()
     decode, failures = Decoder.decode, []
 
     def cramped(decoder, prompts, copies, progress):
         if len(prompts.ids) * len(copies) > room:
             failures.append(len(prompts.ids) * len(copies))
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+            raise error("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
         return decode(decoder, prompts, copies, progress)
 
     monkeypatch.setattr(Decoder, "decode", cramped)

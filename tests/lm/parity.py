@@ -1,11 +1,14 @@
 """Comparisons with transformers, which always sees one prompt alone."""
 
+import json
+
 import jax
 import numpy as np
 from scipy.special import log_softmax
 
 import decoding
 import lm
+from tests.tiny import byte_tokenizer
 
 TEXTS = [
     "The",
@@ -13,6 +16,23 @@ TEXTS = [
     "def area(radius):\n    return",
     "Ein Satz mit Umlauten: schön, grün. 你好",
 ]
+SMALL = {"vocab_size": 260, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "eos_token_id": None}
+
+
+def write_reference(transformers, folder, model_type, settings, noise=0.2, max_shard_size="1GB"):
+    """Save a small random model of transformers', and return it."""
+    import torch
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(settings)))
+    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():  # freshly made, norms and biases are trivial, and attention is nearly uniform
+        for weight in reference.parameters():
+            weight += noise * torch.randn_like(weight)
+    reference.save_pretrained(folder, max_shard_size=max_shard_size)
+    byte_tokenizer().save(str(folder / "tokenizer.json"))
+    return reference
 
 
 def reference_logprobs(reference, prompt, continuation):

@@ -8,7 +8,7 @@ import pytest
 import decoding
 import lm
 from lm.export import write_model
-from tests.lm.parity import assert_matches, reference_logprobs
+from tests.lm.parity import assert_matches, reference_logprobs, write_reference
 from tests.tiny import byte_tokenizer
 
 SIZES = {
@@ -70,17 +70,8 @@ PROMPTS = [[7], list(range(100, 140)), [5, 4, 3, 2], [9, 1] * 6]
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_family_matches_transformers_in_both_layouts_and_exports_back(transformers, tmp_path, name):
-    import torch
-
     model_type, settings = CONFIGS[name]
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(SIZES | settings)))
-    reference = transformers.AutoModelForCausalLM.from_config(config).eval()
-    with torch.no_grad():  # freshly made, norms and biases are trivial, and attention is nearly uniform
-        for weight in reference.parameters():
-            weight += 0.2 * torch.randn_like(weight)
-    reference.save_pretrained(tmp_path, max_shard_size="40KB")
-    byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    reference = write_reference(transformers, tmp_path, model_type, SIZES | settings, max_shard_size="40KB")
     assert len(list(tmp_path.glob("model-*.safetensors"))) > 1
 
     checkpoint = lm.Checkpoint(str(tmp_path))

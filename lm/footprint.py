@@ -1,0 +1,81 @@
+"""The bytes that a model's programs take on one device, from its architecture alone.
+
+XLA decides which intermediate arrays exist at once. The counts of them here were read off programs compiled for an
+H100 and for a CPU, and `python -m benchmarks.h100` holds them to that.
+"""
+
+import dataclasses
+import functools
+import math
+
+import jax.numpy as jnp
+
+from lm.architecture import Architecture
+from lm.attention import fused
+from lm.attention.sequences import block_shape
+from lm.parameters import weight_shapes
+from lm.placement import Placement
+from lm.scoring import POSITIONS_AT_ONCE, padded_width, texts_per_pass
+from lm.transformer import TOKENS_PER_PASS, prompts_per_pass
+
+_FLOAT32 = 4
+_SCORE_COPIES = 2
+_SCORING_LOGIT_COPIES = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFootprint:
+    architecture: Architecture
+    dtype: str
+    placement: Placement
+
+    @functools.cached_property
+    def weights(self) -> int:
+        shapes = {name: weight.shape for name, weight in weight_shapes(self.architecture).items()}
+        sizes = (math.prod(self.placement.of_weight(name, own).shard_shape(own)) for name, own in shapes.items())
+        return sum(sizes) * jnp.dtype(self.dtype).itemsize
+
+    @property
+    def head_shards(self) -> int:
+        return self.placement.head_shards(self.architecture.kv_heads)
+
+    @property
+    def logits(self) -> int:
+        """Those of one position."""
+        return self.architecture.vocab_size * _FLOAT32
+
+    def step(self, slots: int) -> int:
+        """What one token needs on its way through the blocks, where it attends to so many slots."""
+        return self._activations + self._scores(slots)
+
+    def prefill(self, prompts: int, width: int) -> int:
+        """What reading prompts needs, beside the prefix that it makes."""
+        return self._pass(prompts_per_pass(prompts, width), width)
+
+    def scoring(self, longest: int) -> int:
+        """What scoring texts of up to `longest` tokens needs, beside the weights."""
+        widths = {padded_width(length) for length in (*range(1, min(longest, TOKENS_PER_PASS), 64), longest)}
+        passes = [(texts_per_pass(TOKENS_PER_PASS, width), width) for width in widths]
+        hidden = max(rows * width for rows, width in passes) * self.architecture.width * _FLOAT32
+        logits = _SCORING_LOGIT_COPIES * POSITIONS_AT_ONCE * self.logits
+        return hidden + max(logits, *(self._pass(*shape) for shape in passes))
+
+    def _pass(self, rows: int, width: int) -> int:
+        """Of whole sequences through the blocks."""
+        windows = {layer.window for layer in self.architecture.layers}
+        if self.placement.fused_attention:
+            windows = {window for window in windows if not fused.serves(jnp.dtype(self.dtype), width, window)}
+        pairs = max((math.prod(block_shape(width, window)) for window in windows), default=0)
+        return rows * (width * self._activations + self._scores(pairs))
+
+    def _scores(self, pairs: int) -> int:
+        """Of so many pairs of a query and a key, in every head."""
+        return _SCORE_COPIES * pairs * self.architecture.heads // self.head_shards * _FLOAT32
+
+    @property
+    def _activations(self) -> int:
+        """Of one token: the residual stream, and the wider of attention's and the MLP's arrays."""
+        a = self.architecture
+        in_attention = 2 * (a.heads + 2 * a.kv_heads) * a.head_size // self.head_shards
+        in_mlp = (3 if a.gated_mlp else 2) * a.mlp_width // self.placement.weight_shards
+        return (3 * a.width + max(in_attention, in_mlp)) * _FLOAT32
