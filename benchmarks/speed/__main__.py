@@ -5,19 +5,22 @@ detokenizing, but loading only in `study`. Tokens count up to and including a ro
 """
 
 import argparse
+import functools
 import itertools
 import math
 import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed.processes import apart
+from benchmarks.processes import call_apart
 from benchmarks.speed.workloads import WORKLOADS, Timing, write_documents
 from experiments.sources import Source, read_records
 
 _SHAPES = {"tiny": (2, 2), "gpt2": (12, 12), "gpt2-large": (36, 20)}
 _PARTS = [*WORKLOADS, "scale", "start"]
 _CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+apart = functools.partial(call_apart, "benchmarks.speed")
 
 
 def _compare(name: str, model: str, dtype: str, source: str, with_ctranslate2: bool) -> None:

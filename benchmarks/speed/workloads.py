@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.shapes import word_tokenizer
+
 Law = tuple[float, float] | None
 """A temperature and a top-p, or None for greedy."""
 
@@ -74,15 +76,13 @@ def write_documents(workload: Workload, texts: list[str], path: Path) -> str:
 
 def write_random_model(folder: Path, layers: int, heads: int) -> list[str]:
     """Write a GPT-2 with random weights and a word for each token, and return documents of those words."""
-    import tokenizers
     import transformers
 
     config = transformers.GPT2Config(n_layer=layers, n_head=heads, n_embd=64 * heads)
     transformers.set_seed(0)
     transformers.GPT2LMHeadModel(config).save_pretrained(folder)
     words = [f"w{token}" for token in range(config.vocab_size)]
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}, words[-1]))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    backend = word_tokenizer(config.vocab_size)
     special = dict.fromkeys(("bos_token", "eos_token", "unk_token"), words[-1])
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
     return [" ".join(document) for document in np.random.default_rng(0).choice(words[:-1], (400, 240))]
