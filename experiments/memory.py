@@ -90,6 +90,7 @@ class Footprint:
         """While they are continued."""
         own, size = self._on_a_device(prompts), self.per_copy[batch_kind(copies[0].strategy)]
         held, working = (own * len(copies) * part for part in size)
+        working += sum(model.widened_head for model in self.lineup.footprints.values())
         return Need(self.lineup.weights_on_a_device, own * self.per_prompt, held, working)
 
     def of_batch(self, prompts: int, copies: Sequence[Copy]) -> Need:
@@ -136,6 +137,8 @@ def _copy_size(lineup: Lineup, cell: Strategy, width: int) -> _CopySize:
     in_a_step += _LOGIT_COPIES * models[0].logits * method.lanes * method.reach + size_of(state.trace) * method.lanes
     # A cache grows one array at a time, and that array exists twice for a moment.
     in_growing = max(size_of(layer.keys) // model.head_shards for cache, model in caches for layer in cache)
+    if models[0].is_widened:  # a layer's keys and values, each at twice its size
+        in_a_step += 4 * in_growing
     return _CopySize(held, max(in_a_step, in_growing))
 
 

@@ -14,7 +14,7 @@ from lm.architecture import Architecture
 from lm.attention import fused
 from lm.attention.sequences import block_shape
 from lm.parameters import weight_shapes
-from lm.placement import Placement
+from lm.placement import Placement, is_cpu
 from lm.scoring import POSITIONS_AT_ONCE, padded_width, texts_per_pass
 from lm.transformer import TOKENS_PER_PASS, prompts_per_pass
 
@@ -44,13 +44,23 @@ class ModelFootprint:
         """Those of one position."""
         return self.architecture.vocab_size * _FLOAT32
 
+    @property
+    def is_widened(self) -> bool:
+        """Whether products may read a float32 copy of what is stored, as a CPU's do."""
+        return is_cpu() and self.dtype == "bfloat16"
+
+    @property
+    def widened_head(self) -> int:
+        """That copy of the output layer, the largest weight."""
+        return self.architecture.width * self.logits if self.is_widened else 0
+
     def step(self, slots: int) -> int:
         """What one token needs on its way through the blocks, where it attends to so many slots."""
         return self._activations + self._scores(slots)
 
     def prefill(self, prompts: int, width: int) -> int:
         """What reading prompts needs, beside the prefix that it makes."""
-        return self._pass(prompts_per_pass(prompts, width), width)
+        return self._pass(prompts_per_pass(prompts, width), width) + self.widened_head
 
     def scoring(self, longest: int) -> int:
         """What scoring texts of up to `longest` tokens needs, beside the weights."""

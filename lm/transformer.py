@@ -110,7 +110,8 @@ class Transformer(nnx.Module):
         def read(tokens: Array, lengths: Array) -> Prefix:
             hidden, memories = self.read(tokens)
             layers = zip(memories, self.architecture.layers, strict=True)
-            return Prefix(self._by_head([end_of_prompt(own, lengths, x.window) for own, x in layers]), lengths, hidden)
+            kept = [end_of_prompt(own.packed(), lengths, layer.window) for own, layer in layers]
+            return Prefix(self._by_head(kept), lengths, hidden)
 
         if size == count:
             prefix = read(tokens, lengths)

@@ -58,7 +58,7 @@ class Speculative(Search):
             )
             logits = fit_vocabulary(draft.model.logits(hidden[:, :, 0]), target.logits.shape[1])
             proposal, law = map_rows(batch, group, _propose, text, state.length + offset, logits)
-            cache = draft.model.commit(cache, pending, index + offset)
+            cache = draft.model.commit(cache, pending, _after(proposal, index + offset))
             return (cache, write(text, proposal, state.length + offset), proposal), (token, proposal, law)
 
         # The last pass only stores the last proposal in the draft's cache. What it proposes in turn is void.
@@ -76,7 +76,18 @@ class Speculative(Search):
 
         in_order = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), draws)
         (taken, _), _ = lax.scan(take, (state._replace(caches=()), jnp.ones(batch.shape, bool)), in_order)
-        return taken._replace(caches=(target.model.commit(state.caches[0], pending, index), draft_cache))
+        return taken._replace(
+            caches=(target.model.commit(state.caches[0], pending, _after(draws.token[..., 0], index)), draft_cache)
+        )
+
+
+def _after(token: Array, index: Array) -> Array:
+    """`index` unchanged, as no token is below -1, but known only once `token` is.
+
+    A write at that index then waits until the model has read the cache. On CPU, XLA would otherwise copy the cache to
+    keep the two apart, and it drops an optimization barrier before it decides that.
+    """
+    return index + (token < -1)
 
 
 def _propose(strategy: Strategy, context: Context, logits: Logits) -> tuple[Array, Logits]:

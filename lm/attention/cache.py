@@ -30,7 +30,19 @@ class Memory(NamedTuple):
     @classmethod
     def empty(cls, rows: int, heads: int, head_size: int, slots: int, dtype: jnp.dtype) -> "Memory":
         # One axis for the rows: with an axis of size 1 in it, XLA copies the cache at every step.
-        return cls(jnp.zeros((rows, heads, head_size, slots), dtype), jnp.zeros((rows, heads, slots, head_size), dtype))
+        keys, values = (rows, heads, head_size, slots), (rows, heads, slots, head_size)
+        return cls(jnp.zeros(keys, dtype), jnp.zeros(values, dtype)).packed()
+
+    def packed(self) -> "Memory":
+        """As it is stored. To write into bfloat16, a CPU converts the whole array and back, so there it is integers."""
+        if self.keys.dtype != jnp.bfloat16 or jax.default_backend() != "cpu":
+            return self
+        return Memory(*(lax.bitcast_convert_type(leaf, jnp.uint16) for leaf in self))
+
+    def unpacked(self) -> "Memory":
+        if self.keys.dtype != jnp.uint16:
+            return self
+        return Memory(*(lax.bitcast_convert_type(leaf, jnp.bfloat16) for leaf in self))
 
     @property
     def slots(self) -> int:
@@ -70,10 +82,10 @@ def first_kept(lengths: Int[Array, "p"], slots: int) -> Int[Array, "p"]:
 
 def append(own: Memory, keys: Float[Array, "rows h d"], values: Float[Array, "rows h d"], index: Array) -> Memory:
     """Store every row's token number `index`."""
-    slot = index % own.slots
+    slot, new = index % own.slots, Memory(keys, values).packed()
     return Memory(
-        lax.dynamic_update_index_in_dim(own.keys, keys, slot, axis=3),
-        lax.dynamic_update_index_in_dim(own.values, values, slot, axis=2),
+        lax.dynamic_update_index_in_dim(own.keys, new.keys, slot, axis=3),
+        lax.dynamic_update_index_in_dim(own.values, new.values, slot, axis=2),
     )
 
 
@@ -84,7 +96,7 @@ def commit(own: Memory, pending: Memory, index: Int[Array, "p c"], window: int |
         raise ModelError(f"{count} tokens cannot be committed at once to a cache that was made with a lower `reach`")
     rows, offsets = (x.ravel() for x in jnp.indices((index.size, count)))
     tokens = Memory.of(*(lax.collapse(x, 0, 3)[:, None] for x in pending))
-    return _write(own, rows, (index.ravel()[rows] + offsets) % own.slots, tokens)
+    return _write(own, rows, (index.ravel()[rows] + offsets) % own.slots, tokens.packed())
 
 
 @jax.named_call

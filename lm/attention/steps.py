@@ -67,7 +67,7 @@ def _attend(queries: Array, prompt: Memory, in_prompt: Array, others: Sequence[t
 
     The parts' scores are never joined, and the division by the total comes last, where there is least to divide.
     """
-    parts = [(times_shared, prompt, in_prompt), *((times_own, own, mask) for own, mask in others)]
+    parts = [(times_shared, prompt.unpacked(), in_prompt), *((times_own, own.unpacked(), mask) for own, mask in others)]
     scores = [jnp.where(mask, times(queries, memory.keys), MASKED) for times, memory, mask in parts]
     top = functools.reduce(jnp.maximum, (part.max(axis=-1, keepdims=True) for part in scores))
     weights = [jnp.exp(part - top) for part in scores]

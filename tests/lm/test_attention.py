@@ -1,6 +1,7 @@
 """Attention and its caches, against a few lines of NumPy and against transformers."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -105,6 +106,24 @@ def test_rows_get_their_sources_tokens_and_sources_stay(slots, end, data):
     for row, (source, start) in enumerate(zip(sources, starts, strict=True)):
         wanted = np.arange(start, end) % slots
         np.testing.assert_array_equal(np.array(copied.values)[row][:, wanted], values[source][:, wanted])
+
+
+@pytest.mark.parametrize(
+    ("strategy", "dtype"),
+    [("beam(3)", "bfloat16"), ("contrastive_search(3, 0.5)", "float32"), ("speculative('itself')", "float32")],
+)
+def test_a_cpu_updates_the_cache_in_place(tiny_gpt2, monkeypatch, strategy, dtype):
+    if jax.default_backend() != "cpu":
+        pytest.skip("benchmarks.h100 reads a GPU's programs")
+    model, advance, programs = lm.Checkpoint(str(tiny_gpt2)).load(dtype), scan.advance, []
+    monkeypatch.setattr(scan, "advance", lambda *a: programs.append(advance.lower(*a).compile()) or advance(*a))
+    decoding.generate(model, [[1]] * 7, strategy, max_new_tokens=24, helpers={"itself": model})
+    keys = programs[0].out_info[0].caches[0][0].keys
+    shape = re.escape(f"[{','.join(map(str, keys.shape))}]")
+    text = programs[0].as_text()
+    assert re.search(rf"{shape}\S* (scatter|dynamic-update-slice)\(", text) and not re.search(
+        rf"{shape}\S* copy\(", text
+    )
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])

@@ -52,7 +52,7 @@ def test_unscorable_text_is_refused(model, prompt, continuation, message):
 def test_bfloat16_halves_weights_and_cache_but_logits_stay_float32(tiny_gpt2, model):
     half = lm.Checkpoint(str(tiny_gpt2)).load("bfloat16")
     prefilled = Prompts(dict(enumerate(PROMPTS))).read_by(half, 8)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves((half, half.new_cache(prefilled.prefix, 1, 8)))} == {"bfloat16"}
+    assert {leaf.dtype.itemsize for leaf in jax.tree.leaves((half, half.new_cache(prefilled.prefix, 1, 8)))} == {2}
     assert (prefilled.logits != prefilled.logits.astype("bfloat16")).mean() > 0.99
     for row in decoding.generate(half, PROMPTS, "sample", max_new_tokens=8):
         np.testing.assert_allclose(row.logprobs, plain_logprobs(model, PROMPTS[row.prompt_id], row.tokens), atol=0.2)
