@@ -69,6 +69,9 @@ def posing_as(count: int) -> Iterator[None]:
             stack.enter_context(mock.patch.object(jax, name, return_value=answer))
         stats = {"bytes_limit": int(_SHARE * MEMORY)}
         stack.enter_context(mock.patch.object(type(found[0]), "memory_stats", return_value=stats))
+        # From JAX 0.11 on, Pallas asks which GPU the default device is.
+        with contextlib.suppress(AttributeError, ImportError):
+            stack.enter_context(mock.patch("jax._src.pallas.triton.gpu_info.get_device_kind", return_value=_NAME))
         # A trace is kept without regard to these answers.
         jax.clear_caches()
         stack.callback(jax.clear_caches)

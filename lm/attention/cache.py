@@ -42,7 +42,8 @@ class Memory(NamedTuple):
     def unpacked(self) -> "Memory":
         if self.keys.dtype != jnp.uint16:
             return self
-        return Memory(*(lax.bitcast_convert_type(leaf, jnp.bfloat16) for leaf in self))
+        written = lax.optimization_barrier(self)  # or XLA may repeat the last write here, on a copy
+        return Memory(*(lax.bitcast_convert_type(leaf, jnp.bfloat16) for leaf in written))
 
     @property
     def slots(self) -> int:
