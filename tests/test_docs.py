@@ -92,7 +92,7 @@ def readers_runs(readers_files):
     [
         pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
         for page in PAGES
-        if blocks(page) and page.stem != "scaling"  # its commands need a cluster
+        if blocks(page) and page.stem not in ("scaling", "gpu")  # a cluster's commands, and those of the benchmarks
     ],
 )
 def test_a_pages_examples_run(readers_files, decodelab, page, request):
