@@ -30,8 +30,8 @@ def with_template(folder, template):
     "name", ["trimming", pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.hub)]
 )
 def test_ids_equal_apply_chat_template(transformers, tmp_path, name):
-    checkpoint = with_template(tmp_path, TRIMMING) if name == "trimming" else lm.Checkpoint(name)
-    reference = transformers.AutoTokenizer.from_pretrained(checkpoint.name)
+    name = with_template(tmp_path, TRIMMING).name if name == "trimming" else name
+    reference, checkpoint = transformers.AutoTokenizer.from_pretrained(name), lm.Checkpoint(name)
     for system in (None, "Be brief."):
         for prefill in ("", "Sure", "The answer is ", "Steps:\n"):
             messages = [{"role": "system", "content": system}] if system else []

@@ -26,8 +26,10 @@ def prompts_of(checkpoint, transformers):
     ],
 )
 def test_float32_matches_transformers(transformers, name):
-    checkpoint = lm.Checkpoint(name)
+    # transformers goes first. It asks for files by name, which also works on a mirror that cannot list a model's files.
     reference = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    transformers.AutoTokenizer.from_pretrained(name)
+    checkpoint = lm.Checkpoint(name)
     assert_matches(checkpoint, reference, prompts_of(checkpoint, transformers), new_tokens=24, tolerance=1e-3)
 
 
