@@ -124,14 +124,22 @@ def unless_ended(batch: Batch, state: State, work: Callable[[T], U], rest: Calla
 
 
 def feed(
-    batch: Batch, state: State, tokens: Int[Array, "prompts rows"], arrange: Callable[[Any], Any] = lambda cache: cache
+    batch: Batch,
+    state: State,
+    tokens: Int[Array, "prompts rows"],
+    arrange: Callable[[Any], Any] = lambda cache: cache,
+    leaders: Int[Array, "prompts rows"] | None = None,
 ) -> tuple[tuple[Array, ...], State]:
-    """Give every model the step's tokens. Return each one's next logits."""
+    """Give every model the step's tokens. Return each one's next logits. For `leaders`, see `PagedModel.lean_step`."""
+
+    def step(primed: Primed, cache: Any, seen: Array) -> tuple[Array, Any]:
+        given = primed.prefix, arrange(cache), seen, state.step
+        return primed.model.step(*given) if leaders is None else primed.model.lean_step(*given, leaders)
 
     def forward(caches: tuple[Any, ...]) -> tuple[Any, ...]:
         seen = tokens if batch.live is None else jnp.take(tokens, batch.live, mode="clip")
         pairs = zip(batch.models, caches, strict=True)
-        logits, caches = zip(*(m.model.step(m.prefix, arrange(c), seen, state.step) for m, c in pairs), strict=True)
+        logits, caches = zip(*(step(primed, cache, seen) for primed, cache in pairs), strict=True)
         return tuple(map(in_place, logits)), caches
 
     def in_place(logits: Array) -> Array:

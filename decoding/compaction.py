@@ -32,7 +32,10 @@ def compact(
     None if that does not pay, or if the tiles would take more memory than the batch does, once the caches have `slots`.
     It consumes `state`'s caches and `batch`'s prefixes.
     """
-    if not isinstance(method_of(batch.groups[0].strategy), Sampling) or batch.spread.sharding is not None:
+    method = method_of(batch.groups[0].strategy)
+    if not isinstance(method, Sampling) or batch.spread.sharding is not None:
+        return None
+    if method.is_lean([primed.model for primed in batch.models], batch.spread, state.trace.token.size):
         return None
     prompts, copies = active.shape
     seats = np.arange(active.size) if batch.live is None else np.asarray(batch.live).ravel()

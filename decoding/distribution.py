@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from decoding.rule import Logits
 
-_UNDERFLOW = -200.0  # exp of this is zero in float32; flooring -inf to it avoids 0 * inf
 _STRANDS, _SHORTEST_STRAND = 16, 256
 
 
@@ -28,9 +27,8 @@ class Softmax(NamedTuple):
         top = logits.max()
         weights = jnp.exp(logits - top)
         total = weights.sum()
-        return cls(
-            top, weights, total, jnp.log(total) - (weights * jnp.maximum(logits - top, _UNDERFLOW)).sum() / total
-        )
+        gaps = sum_where(weights * (top - logits), weights, lambda weight: weight > 0)
+        return cls(top, weights, total, jnp.log(total) + gaps / total)
 
     def logprob(self, logit: Array) -> Array:
         return logit - self.top - jnp.log(self.total)

@@ -93,8 +93,10 @@ class Decoder:
 
     def stage_sizes(self, prompts: int, copies: Sequence[Copy]) -> list[int]:
         """The slots of a batch's caches, as they grow."""
-        method = method_of(copies[0].strategy)
-        return cache.stage_sizes(prompts * len(copies) * method.lanes, self.max_new_tokens, SEGMENT, method.reach)
+        method, rows = method_of(copies[0].strategy), prompts * len(copies)
+        sizes = cache.stage_sizes(rows * method.lanes, self.max_new_tokens, SEGMENT, method.reach)
+        lean = method.is_lean(self._models(copies), self.spread.over(prompts), rows * self.max_new_tokens)
+        return sizes[-1:] if lean else sizes
 
     def first_stages(self, prompt: Sequence[int], strategy: Strategy) -> list[np.ndarray]:
         """The logits after `prompt`, and after each rule in turn."""
@@ -111,10 +113,7 @@ class Decoder:
         """Prefill, and gather what the compiled loop needs."""
         if not 0 <= self.seed < 2**32:
             raise DecodingError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
-        method = method_of(copies[0].strategy)
-        if method.helper is not None and method.helper not in self.helpers:
-            raise DecodingError(f"{copies[0].strategy} needs the model {method.helper!r} among the helpers")
-        models = [self.model] if method.helper is None else [self.model, self.helpers[method.helper]]
+        method, models = method_of(copies[0].strategy), self._models(copies)
         if method.looks_ahead and not all(isinstance(model, LookaheadModel) for model in models):
             raise DecodingError(f"{method.name} needs models that offer the protocol decoding.LookaheadModel")
         spread = self.spread.over(len(prompts.ids))
@@ -129,6 +128,12 @@ class Decoder:
             max_new_tokens=jnp.int32(self.max_new_tokens),
             spread=spread,
         )
+
+    def _models(self, copies: Sequence[Copy]) -> list[LanguageModel]:
+        helper = method_of(copies[0].strategy).helper
+        if helper is not None and helper not in self.helpers:
+            raise DecodingError(f"{copies[0].strategy} needs the model {helper!r} among the helpers")
+        return [self.model] if helper is None else [self.model, self.helpers[helper]]
 
 
 def generate(

@@ -7,10 +7,15 @@ import numpy as np
 from decoding import scan
 from decoding.batch import Primed
 from decoding.errors import DecodingError
-from decoding.protocol import LanguageModel
+from decoding.protocol import LanguageModel, PagedModel
 from decoding.spread import Spread
 
 _UNDIVIDED = Spread()
+# A common opening is read once if that spares so many tokens, and such a share of all. It doubles what is compiled,
+# and the tokens after it cannot use a GPU's fused attention.
+_TOKENS_WORTH_SPARING, _SHARE_WORTH_SPARING = 1024, 1 / 3
+# Its length is rounded down to a multiple of this, so that batches whose next words agree by chance share a program.
+_OPENING_UNIT = 32
 
 
 class Prompts:
@@ -40,8 +45,18 @@ class Prompts:
                 f"the model's context of {model.context_length}"
             )
         if id(model) not in self._primed:
-            logits, prefix = scan.prefill(model, np.maximum(self.tokens, 0), self.lengths, spread)
+            common = self.common_opening(spread.parts) if isinstance(model, PagedModel) else 0
+            logits, prefix = scan.prefill(model, np.maximum(self.tokens, 0), self.lengths, spread, common)
             if self.tokens.max() >= logits.shape[1]:
                 raise DecodingError(f"a prompt holds a token id outside the model's 0 to {logits.shape[1] - 1}")
             self._primed[id(model)] = Primed(model, logits, prefix)
         return self._primed[id(model)]
+
+    def common_opening(self, parts: int) -> int:
+        """How many first tokens, the same in all prompts, are to be read once on each of so many groups of devices."""
+        real = self.ids >= 0
+        before_last = self.tokens[real, : self.lengths[real].min() - 1]
+        agreeing = int(np.logical_and.accumulate((before_last == before_last[:1]).all(axis=0)).sum())
+        common = agreeing - agreeing % _OPENING_UNIT
+        spared = (len(self.ids) - parts) * common
+        return common if spared >= max(_TOKENS_WORTH_SPARING, _SHARE_WORTH_SPARING * self.tokens.size) else 0

@@ -73,6 +73,28 @@ class PagedModel(LanguageModel, Protocol):
     def new_cache(self, prefix: Any, copies: int, slots: int, reach: int = 1) -> PyTree:
         """`reach` is the most tokens that will be committed at once, of which all but one may be taken back."""
 
+    def prefill(
+        self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"], common: int = 0
+    ) -> tuple[Float[Array, "prompts vocab"], PyTree]:
+        """The first `common` tokens are the same in all prompts, and are read once."""
+
+    @property
+    def has_lean_step(self) -> bool:
+        """Whether `lean_step` is faster than `step`, on a device that takes rows in turn."""
+
+    def lean_step(
+        self,
+        prefix: Any,
+        cache: Any,
+        tokens: Int[Array, "prompts copies"],
+        index: Int[Array, ""],
+        leaders: Int[Array, "prompts copies"],
+    ) -> tuple[Float[Array, "prompts copies vocab"], PyTree]:
+        """A `step` that computes each distinct context once, and skips rows that have ended and slots that are empty.
+
+        A row's *leader* is the first of its prompt's rows that has the same tokens, or -1 if the row has ended.
+        """
+
     def copy_rows(
         self, cache: Any, sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
     ) -> PyTree:

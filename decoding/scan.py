@@ -26,9 +26,14 @@ class News(NamedTuple):
     """The tokens just before each row's `length`."""
 
 
-@jax.jit
-def prefill(model: LanguageModel, tokens: Array, lengths: Array, spread: Spread) -> tuple[Array, Any]:
-    return spread.apart(lambda own, *prompts: own.prefill(*prompts), (False, True, True), True)(model, tokens, lengths)
+@functools.partial(jax.jit, static_argnames="common")
+def prefill(model: LanguageModel, tokens: Array, lengths: Array, spread: Spread, common: int = 0) -> tuple[Array, Any]:
+    """Only a `PagedModel` can be told of `common` tokens."""
+
+    def read(own: Any, *prompts: Array) -> tuple[Array, Any]:
+        return own.prefill(*prompts, common) if common else own.prefill(*prompts)
+
+    return spread.apart(read, (False, True, True), True)(model, tokens, lengths)
 
 
 def new_caches(batch: Batch, slots: int) -> tuple[Any, ...]:

@@ -82,6 +82,7 @@ class Footprint:
         """While so many prompts are read, by all devices together."""
         own = self._on_a_device(prompts)
         working = max(model.prefill(own, self.width) for model in self.lineup.footprints.values())
+        working += self.per_prompt if own > 1 else 0  # an opening that they may have in common
         # A CPU reads the two halves of a batch side by side.
         halves = 2 if is_cpu() and own > 1 else 1
         return Need(self.lineup.weights_on_a_device, own * self.per_prompt, 0, halves * working)

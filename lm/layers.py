@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from lm.architecture import Architecture, Rotary
+from lm.tiles import OneOf
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
@@ -18,7 +19,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 _INITIAL_STD = 0.02
 _FEW_ROWS = 64
-_LANES = 16  # floats in a vector register
+_LANES = 8  # floats in a vector register of AVX2
 
 
 def contract(equation: str, x: Array, stored: Array) -> Array:
@@ -32,13 +33,20 @@ def tuned_for_cpu(stored: Array) -> bool:
     return jax.default_backend() == "cpu" and stored.dtype == jnp.float32
 
 
-def _product(x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "rows outputs"]:
+def _product(x: Float[Array, "rows inputs"], weights: OneOf) -> Float[Array, "rows outputs"]:
     """XLA's CPU kernels repack their right-hand side at every call, so few rows go there in the weight's place."""
-    if len(x) > _FEW_ROWS or not tuned_for_cpu(weight):
-        return contract("ri,oi->ro", x, weight)
+    like = weights.options[0]
+    if len(x) > _FEW_ROWS or not tuned_for_cpu(like):
+        return weights.use(functools.partial(contract, "ri,oi->ro", x))
     barrier = jax.lax.optimization_barrier  # or XLA would swap the sides back
-    columns = jnp.pad(x.T, [(0, 0), (0, -len(x) % _LANES if 2 * len(x) > _LANES else 0)])
-    return barrier(contract("oi,ir->or", weight, barrier(columns))).T[: len(x)]
+    columns = jnp.pad(x.T, [(0, 0), (0, -len(x) % _LANES if len(x) > _LANES else 0)])
+    flat = barrier(columns.ravel())  # with two axes, it would be transposed anew in the branch of each weight
+    return barrier(weights.use(lambda weight: jax.lax.dot(weight, flat.reshape(columns.shape)))).T[: len(x)]
+
+
+def affine(x: Float[Array, "... inputs"], weights: OneOf, bias: Array | None) -> Float[Array, "... outputs"]:
+    y = _product(x.reshape(-1, x.shape[-1]), weights).reshape(*x.shape[:-1], -1)
+    return y if bias is None else y + _along_last(bias, y)
 
 
 class Linear(nnx.Module):
@@ -51,8 +59,7 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        y = _product(x.reshape(-1, x.shape[-1]), self.weight[...]).reshape(*x.shape[:-1], -1)
-        return y if self.bias is None else y + _along_last(self.bias[...], y)
+        return affine(x, OneOf([self.weight[...]]), None if self.bias is None else self.bias[...])
 
     def rows(self, ids: Array) -> Float[Array, "... inputs"]:
         """Look `ids` up in the weight. Padding may lie past its end, and gets the last row."""
@@ -96,6 +103,8 @@ def rotate(x: Float[Array, "a b heads size"], positions: Int[Array, "#a #b"], ro
     angles = positions[:, :, None, None].astype(jnp.float32)
     angles = angles * _along_last(jnp.array(rotary.frequencies), angles)
     cos, sin, pairs = rotary.gain * jnp.cos(angles), rotary.gain * jnp.sin(angles), len(rotary.frequencies)
+    if jax.default_backend() == "cpu":  # or XLA computes them again for every head
+        cos, sin = jax.lax.optimization_barrier((cos, sin))
     first, second, rest = jnp.split(x, [pairs, 2 * pairs], axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 

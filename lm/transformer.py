@@ -1,5 +1,6 @@
 """The one decoder-only transformer that serves every family."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,14 +10,15 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from lm.architecture import Architecture, Layer
+from lm import lean_step
+from lm.architecture import Architecture
 from lm.attention import sequences, steps
 from lm.attention.cache import Memory, commit, copy_rows, end_of_prompt, slots_for
-from lm.layers import MLP, Linear, Norm, rotate
+from lm.attention.leaders import Distinct
+from lm.block import Attend, Block
+from lm.layers import Linear, Norm, tuned_for_cpu
 from lm.placement import Placement
-
-Attend = Callable[[Array, Array, Array, int | None], tuple[Array, Memory]]
-"""Takes queries, keys, values and the window. Returns what was attended to, and the keys and values to keep."""
+from lm.tiles import take
 
 # Whole sequences go through the model about this many tokens at a time, which bounds the activations.
 TOKENS_PER_PASS = 2048
@@ -31,44 +33,6 @@ class Prefix(NamedTuple):
     """A layer with a window has only that many of each prompt's last tokens."""
     lengths: Int[Array, "prompts"]
     hidden: Float[Array, "prompts length width"]
-
-
-class Block(nnx.Module):
-    """Attention and an MLP, each on the normalised residual stream."""
-
-    def __init__(self, architecture: Architecture, layer: Layer, rngs: nnx.Rngs | None, placement: Placement) -> None:
-        a = self.architecture = architecture
-        self.layer, self.placement = layer, placement
-        self.attention_norm = Norm(a.width, a)
-        self.qkv = Linear(a.width, (a.heads + 2 * a.kv_heads) * a.head_size, bias=a.qkv_bias, rngs=rngs)
-        self.query_norm = Norm(a.head_size, a) if a.query_key_norms else None
-        self.key_norm = Norm(a.head_size, a) if a.query_key_norms else None
-        self.out = Linear(a.heads * a.head_size, a.width, bias=a.out_bias, rngs=rngs)
-        self.attention_output_norm = Norm(a.width, a) if a.output_norms else None
-        self.mlp_norm = Norm(a.width, a)
-        self.mlp = MLP(a, rngs)
-        self.mlp_output_norm = Norm(a.width, a) if a.output_norms else None
-
-    def __call__(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, Memory]:
-        attended, memory = self._attention(self.attention_norm(x), positions, attend)
-        middle = x + _apply(self.attention_output_norm, attended)
-        fed = self.mlp(self.mlp_norm(x if self.architecture.parallel_residual else middle))
-        fed = self.placement.split(fed, None)
-        return middle + _apply(self.mlp_output_norm, fed), memory
-
-    def _attention(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, Memory]:
-        a, rows, dtype = self.architecture, x.shape[:2], self.qkv.weight.dtype
-        # Each device's queries, keys and values lie together in the weight: see `lm.parameters.assemble`.
-        shards = self.placement.head_shards(a.kv_heads)
-        heads = self.placement.split(self.qkv(x).reshape(*rows, shards, -1, a.head_size), 2)
-        parts = jnp.split(heads, [a.heads // shards, (a.heads + a.kv_heads) // shards], axis=3)
-        queries, keys, values = (jax.lax.collapse(part, 2, 4) for part in parts)
-        queries, keys = _apply(self.query_norm, queries), _apply(self.key_norm, keys)
-        if rotary := self.layer.rotary:
-            queries, keys = rotate(queries, positions, rotary), rotate(keys, positions, rotary)
-        queries = a.attention_scale * queries.reshape(*rows, a.kv_heads, -1, a.head_size)
-        attended, memory = attend(queries, keys.astype(dtype), values.astype(dtype), self.layer.window)
-        return self.placement.split(self.out(attended.reshape(*rows, -1)), None), memory
 
 
 class Transformer(nnx.Module):
@@ -101,18 +65,16 @@ class Transformer(nnx.Module):
         return self.placement.split((self.embedding if self.head is None else self.head)(hidden), None)
 
     def prefill(
-        self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"]
+        self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"], common: int = 0
     ) -> tuple[Float[Array, "prompts vocab"], Prefix]:
-        """Read prompts: the logits after each one's last token, and what later steps attend to."""
+        """Read prompts: the logits after each one's last token, and what later steps attend to.
+
+        Their first `common` tokens, which must be the same in all of them, are read once.
+        """
         count, width = tokens.shape
         size = prompts_per_pass(count, width)
-
-        def read(tokens: Array, lengths: Array) -> Prefix:
-            hidden, memories = self.read(tokens)
-            layers = zip(memories, self.architecture.layers, strict=True)
-            kept = [end_of_prompt(own.packed(), lengths, layer.window) for own, layer in layers]
-            return Prefix(self._by_head(kept), lengths, hidden)
-
+        opening = self._read_prompts(None, tokens[:1, :common], jnp.array([common])) if common else None
+        read = functools.partial(self._read_prompts, opening)
         if size == count:
             prefix = read(tokens, lengths)
         else:
@@ -144,6 +106,30 @@ class Transformer(nnx.Module):
         ]
         hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
         return self.logits(hidden), self._by_head(cache)
+
+    @property
+    def has_lean_step(self) -> bool:
+        """In bfloat16, a CPU would convert the weights anew for each tile of rows."""
+        return tuned_for_cpu(self.embedding.weight.get_value())
+
+    def lean_step(
+        self,
+        prefix: Prefix,
+        cache: tuple[Memory, ...],
+        tokens: Int[Array, "prompts copies"],
+        index: Int[Array, ""],
+        leaders: Int[Array, "prompts copies"],
+    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
+        """`step`, for which only the leaders go through the model. Each row gets its leader's results."""
+        distinct = Distinct.of(leaders)
+        order = distinct.rows.order
+        positions = prefix.lengths[order // tokens.shape[1]] + index
+        x = self._embed(tokens.ravel()[order], positions)
+        x, cache = lean_step.through_blocks(
+            self.blocks, x, positions, prefix.memories, prefix.lengths, cache, index, distinct
+        )
+        logits = lean_step.by_token(distinct, lambda x: self.logits(self.norm(x)), x)
+        return take(logits, distinct.rows.places.reshape(tokens.shape)), cache
 
     def propose(
         self,
@@ -184,11 +170,28 @@ class Transformer(nnx.Module):
         """Keep keys and values on the devices that hold their heads."""
         return jax.tree.map(lambda leaf: self.placement.split(leaf, 1), tuple(memories))
 
-    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
+    def _read_prompts(self, opening: Prefix | None, tokens: Array, lengths: Array) -> Prefix:
+        """One pass. The tokens of the `opening`, which is one prompt's, are not read again."""
+        if opening is None:
+            hidden, memories = self.read(tokens)
+        else:
+            common = opening.hidden.shape[1]
+            attends = [Partial(sequences.after_opening, opening=memory) for memory in opening.memories]
+            hidden, memories = self._run(tokens[:, common:], jnp.arange(common, tokens.shape[1])[None], attends)
+            hidden = jnp.concatenate([jnp.repeat(opening.hidden, len(tokens), axis=0), hidden], axis=1)
+        # A layer with a window lacks the first tokens of an opening that is longer than that.
+        kept = [
+            end_of_prompt(own.packed(), lengths - (tokens.shape[1] - own.slots), layer.window)
+            for own, layer in zip(memories, self.architecture.layers, strict=True)
+        ]
+        return Prefix(self._by_head(kept), lengths, hidden)
+
+    def _embed(self, tokens: Array, positions: Array) -> Float[Array, "... width"]:
         x = self.architecture.embedding_scale * self.embedding.rows(tokens)
-        if self.positions is not None:
-            x += self.positions.rows(positions)
-        x, memories = self.placement.split(x, None), []
+        return x if self.positions is None else x + self.positions.rows(positions)
+
+    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
+        x, memories = self.placement.split(self._embed(tokens, positions), None), []
         # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
         for block, attend in zip(self.blocks, attends, strict=True):
             x, memory = _run_block(block, x, positions, attend)
@@ -223,7 +226,3 @@ def _in_passes(read: Callable[..., Prefix], size: int, empty: Prefix, *prompts: 
 def _run_block(block: Block, x: Array, positions: Array, attend: Attend) -> tuple[Array, Memory]:
     """Like blocks are traced once. XLA inlines the calls."""
     return block(x, positions, attend)
-
-
-def _apply(norm: Norm | None, x: Array) -> Array:
-    return x if norm is None else norm(x)

@@ -34,12 +34,15 @@ class Case(NamedTuple):
     """`decode` includes the prefill."""
     devices: int = 1
     weight_shards: int = 1
+    common_tokens: int = 0
+    """How many of `prompt_tokens` are the same in all prompts."""
 
 
 CASES = {
     "gpt2-large-grid": Case("gpt2-large", 32, 40, 200),
     "qwen3-8b-1024+4096": Case("qwen3-8b", 8, 1024, 4096),
     "qwen3-8b-auto-prefill": Case("qwen3-8b", None, 1000, 200, "greedy", "prefill"),
+    "qwen3-8b-common-opening": Case("qwen3-8b", None, 1000, 200, "greedy", "prefill", common_tokens=800),
     "qwen3-8b-auto-grid": Case("qwen3-8b", None, 200, 512),
     "qwen3-8b-prompt-16384": Case("qwen3-8b", 1, 16_384, 256),
     "qwen3-8b-scoring-5120": Case("qwen3-8b", 1, 1024, 4096, stage="score"),
@@ -122,7 +125,7 @@ def compile_case(case: Case, folder: Path, layers: int | None = None, dtype: str
     footprint, copies = Footprint.of(lineup, cells, case.prompt_tokens), [Copy(cell, 0) for cell in cells]
     size, room = footprint.limits("auto")
     prompts = case.prompts or min(size // len(copies), room.prompts(len(copies)))
-    prefilled = programs.prefill(decoder, prompts, case.prompt_tokens)
+    prefilled = programs.prefill(decoder, prompts, case.prompt_tokens, case.common_tokens)
     if case.stage == "prefill":
         return Outcome(footprint.prefill(prompts).total, prefilled, prompts, False)
     compiled = [*prefilled, programs.advance(decoder, prefilled, copies)]

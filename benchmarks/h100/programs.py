@@ -55,12 +55,12 @@ def placed(lineup: Lineup, checkpoint: Checkpoint) -> Transformer:
     return model
 
 
-def prefill(decoder: Decoder, prompts: int, width: int) -> list[Compiled]:
+def prefill(decoder: Decoder, prompts: int, width: int, common: int) -> list[Compiled]:
     """One for the model, and then one for each second model."""
     compiled: list[Compiled] = []
     models = [decoder.model, *decoder.helpers.values()]
     for model in models:
-        given = (model, _integers(prompts, width), _integers(prompts), decoder.spread)
+        given = (model, _integers(prompts, width), _integers(prompts), decoder.spread, common)
         compiled.append(compile_call(scan.prefill, *given, resident=(models, [own.result for own in compiled])))
     return compiled
 
@@ -71,7 +71,7 @@ def advance(decoder: Decoder, prefilled: Sequence[Compiled], copies: Sequence[Co
 
     def gather(model: Any, helpers: Any) -> Any:
         own = dataclasses.replace(decoder, model=model, helpers=helpers)
-        return own.batch(Prompts(dict.fromkeys(range(prompts), [0] * width)), copies)._replace(models=())
+        return own.batch(Prompts({n: [n] * width for n in range(prompts)}), copies)._replace(models=())
 
     models = tuple(Primed(own.inputs[0], *own.result) for own in prefilled)
     batch = jax.eval_shape(gather, decoder.model, decoder.helpers)._replace(models=models)

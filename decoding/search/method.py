@@ -1,17 +1,24 @@
 """The interface of a search method, and the one that applies when none is written: a draw for each token."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
 
 from decoding import chain
 from decoding.batch import Batch, State, emit, feed, map_rows
 from decoding.draw import sample
 from decoding.piece import Piece
+from decoding.protocol import LanguageModel, PagedModel
 from decoding.rule import Context, Draw, Logits, Rule
+from decoding.spread import Spread
 from decoding.strategy import Strategy
+
+# A lean step takes about twice as long to compile as a plain one, which a smaller batch does not repay.
+_TOKENS_FOR_LEAN_STEPS = 6000
 
 
 class Search(Piece):
@@ -53,6 +60,13 @@ class Search(Piece):
             "the method weighs tokens that are never drawn, and the rule learns from draws" if rule.stateful else None
         )
 
+    def is_lean(self, models: Sequence[LanguageModel], spread: Spread, tokens: int) -> bool:
+        """Whether a batch of up to so many new `tokens` takes `PagedModel.lean_step`.
+
+        It then needs neither compaction nor a cache in stages.
+        """
+        return False
+
     def start(self, batch: Batch, state: State) -> State:
         """Fill in `state.memory`."""
         raise NotImplementedError
@@ -66,6 +80,10 @@ class Sampling(Search):
 
     def objection(self, rule: Rule) -> str | None:
         return None
+
+    def is_lean(self, models: Sequence[LanguageModel], spread: Spread, tokens: int) -> bool:
+        offered = all(isinstance(model, PagedModel) and model.has_lean_step for model in models)
+        return offered and spread.is_serial and tokens >= _TOKENS_FOR_LEAN_STEPS
 
     def combine(self, shaped: Logits, *others: Logits) -> Logits:
         """One row's final logits, from what its rules gave and the logits of any second model."""
@@ -81,18 +99,23 @@ class Sampling(Search):
             )
             for group, own in zip(batch.groups, _slices(batch), strict=True)
         )
-        return state._replace(memory=(tuple(model.first_logits(batch.shape[1]) for model in batch.models), states))
+        logits = tuple(model.first_logits(batch.shape[1]) for model in batch.models)
+        lean = self.is_lean([primed.model for primed in batch.models], batch.spread, state.trace.token.size)
+        return state._replace(memory=(logits, states, jnp.zeros(batch.shape, jnp.int32) if lean else None))
 
     def step(self, batch: Batch, state: State) -> State:
-        logits, states = state.memory
+        logits, states, leaders = state.memory
         results = []
         for group, own, old in zip(batch.groups, _slices(batch), states, strict=True):
             active, *laws = (x[:, own] for x in (state.active, *logits))
             results.append(map_rows(batch, group, _choose, state.trace.token[:, own], state.step, old, active, *laws))
         draws, states = zip(*results, strict=True)
         draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)
-        logits, state = feed(batch, emit(batch, state, draw), jnp.maximum(draw.token, 0))
-        return state._replace(memory=(logits, states))
+        state = emit(batch, state, draw)
+        if leaders is not None:
+            leaders = _leaders_after(leaders, draw.token, state.active)
+        logits, state = feed(batch, state, jnp.maximum(draw.token, 0), leaders=leaders)
+        return state._replace(memory=(logits, states, leaders))
 
 
 def method_of(strategy: Strategy) -> Any:
@@ -112,6 +135,14 @@ def _choose(
 ) -> tuple[Draw, chain.States]:
     """Where rows are taken in turn, one that has ended costs nothing."""
     return jax.lax.cond(active, lambda: choose(strategy, context, states, *logits), lambda: (Draw.blank(()), states))
+
+
+def _leaders_after(
+    leaders: Int[Array, "prompts copies"], tokens: Int[Array, "prompts copies"], active: Bool[Array, "prompts copies"]
+) -> Int[Array, "prompts copies"]:
+    """Rows keep a common leader for as long as they draw the same tokens. See `PagedModel.lean_step`."""
+    same = (leaders[:, :, None] == leaders[:, None]) & (tokens[:, :, None] == tokens[:, None]) & active[:, None]
+    return jnp.where(active, same.argmax(axis=2), -1)
 
 
 def _slices(batch: Batch) -> list[slice]:

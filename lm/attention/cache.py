@@ -45,6 +45,9 @@ class Memory(NamedTuple):
         written = lax.optimization_barrier(self)  # or XLA may repeat the last write here, on a copy
         return Memory(*(lax.bitcast_convert_type(leaf, jnp.bfloat16) for leaf in written))
 
+    def followed_by(self, later: "Memory") -> "Memory":
+        return Memory(*map(jnp.append, self, later, _SLOT_AXES))
+
     @property
     def slots(self) -> int:
         return self.keys.shape[-1]
@@ -73,7 +76,7 @@ def end_of_prompt(memory: Memory, lengths: Int[Array, "p"], window: int | None) 
     """Keep only each prompt's last `window` tokens, starting at `first_kept`."""
     if window is None or memory.slots <= window:
         return memory
-    return _read(memory, jnp.arange(len(lengths)), first_kept(lengths, window), window)
+    return read(memory, jnp.arange(len(lengths)), first_kept(lengths, window), window)
 
 
 def first_kept(lengths: Int[Array, "p"], slots: int) -> Int[Array, "p"]:
@@ -127,24 +130,24 @@ def copy_rows(
 def _copy_pages(own: Memory, sources: Int[Array, "n"], targets: Int[Array, "n"], pages: Int[Array, "n"]) -> Memory:
     size = min(PAGE, own.slots)
     starts = jnp.minimum(pages * PAGE % own.slots, own.slots - size)
-    return _write(own, targets, starts, _read(own, sources, starts, size))
+    return _write(own, targets, starts, read(own, sources, starts, size))
 
 
-def _read(memory: Memory, rows: Int[Array, "n"], starts: Int[Array, "n"], size: int) -> Memory:
+def read(memory: Memory, rows: Int[Array, "n"], starts: Int[Array, "n"], size: int) -> Memory:
     """From each of `rows`, the `size` slots from its start."""
 
-    def read(leaf: Array, axis: int) -> Array:
+    def from_leaf(leaf: Array, axis: int) -> Array:
         def one(row: Array, start: Array) -> Array:
             shape = (1, *leaf.shape[1:axis], size, *leaf.shape[axis + 1 :])
             return lax.dynamic_slice(leaf, _corner(row, start, axis), shape)[0]
 
         return jax.vmap(one)(rows, starts)
 
-    return Memory(*map(read, memory, _SLOT_AXES))
+    return Memory(*map(from_leaf, memory, _SLOT_AXES))
 
 
 def _write(memory: Memory, rows: Int[Array, "n"], starts: Int[Array, "n"], new: Memory) -> Memory:
-    """The reverse of `_read`.
+    """The reverse of `read`.
 
     The scatter gets an index for every axis. With `.at[rows, :, :, slots]`, XLA would transpose the whole cache to
     put the two indexed axes first, and then transpose it back.

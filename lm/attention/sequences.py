@@ -33,19 +33,38 @@ def over_sequence(
     return _in_blocks(queries, memory, window), memory
 
 
-def block_shape(length: int, window: int | None) -> tuple[int, int]:
-    """How many queries the portable path takes at once, and how many keys they may see between them."""
-    size = length if length <= _ONE_BLOCK else _BLOCK
-    return size, length if window is None else min(length, window + size - 1)
+def after_opening(
+    queries: Float[Array, "p t h g d"],
+    keys: Float[Array, "p t h d"],
+    values: Float[Array, "p t h d"],
+    window: int | None,
+    *,
+    opening: Memory,
+) -> tuple[Float[Array, "p t h g d"], Memory]:
+    """Likewise for sequences that all follow one `opening`, whose keys and values are returned before their own."""
+    before = Memory(*(jnp.repeat(leaf, len(queries), axis=0) for leaf in opening.unpacked()))
+    memory = before.followed_by(Memory.of(keys, values))
+    return _in_blocks(queries, memory, window), memory
+
+
+def block_shape(length: int, window: int | None, earlier: int = 0) -> tuple[int, int]:
+    """How many queries the portable path takes at once, and how many keys they may see between them.
+
+    So many `earlier` keys come before the first query's.
+    """
+    slots = earlier + length
+    size = length if slots <= _ONE_BLOCK else min(length, _BLOCK)
+    return size, slots if window is None else min(slots, window + size - 1)
 
 
 def _in_blocks(queries: Float[Array, "p t h g d"], memory: Memory, window: int | None) -> Float[Array, "p t h g d"]:
     """The portable path. Only one block's scores exist at a time, and a gradient computes them again."""
     count, length, *heads = queries.shape
-    size, span = block_shape(length, window)
+    earlier = memory.slots - length
+    size, span = block_shape(length, window, earlier)
 
     def attend(block: Float[Array, "p size h g d"], first: Int[Array, ""] | int) -> Float[Array, "p size h g d"]:
-        start = jnp.clip(first + size - span, 0, length - span)
+        start = jnp.clip(first + size - span, 0, memory.slots - span)
         keys = lax.dynamic_slice_in_dim(memory.keys, start, span, axis=3)
         values = lax.dynamic_slice_in_dim(memory.values, start, span, axis=2)
         sees = visible((first + jnp.arange(size))[:, None] - (start + jnp.arange(span))[None, :], window)
@@ -53,8 +72,9 @@ def _in_blocks(queries: Float[Array, "p t h g d"], memory: Memory, window: int |
         return times_shared(jax.nn.softmax(scores), values)
 
     if size == length:
-        return attend(queries, 0)
+        return attend(queries, earlier)
     padded = jnp.pad(queries, [(0, 0), (0, -length % size), (0, 0), (0, 0), (0, 0)])
     blocks = padded.reshape(count, -1, size, *heads).swapaxes(0, 1)
-    attended = lax.map(lambda pair: jax.checkpoint(attend)(*pair), (blocks, size * jnp.arange(len(blocks))))
+    firsts = earlier + size * jnp.arange(len(blocks))
+    attended = lax.map(lambda pair: jax.checkpoint(attend)(*pair), (blocks, firsts))
     return attended.swapaxes(0, 1).reshape(padded.shape)[:, :length]
