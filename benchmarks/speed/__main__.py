@@ -10,29 +10,31 @@ import itertools
 import math
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmarks.processes import call_apart
-from benchmarks.speed.workloads import WORKLOADS, Timing, write_documents
+from benchmarks.speed.workloads import GPT2, WORKLOADS, Sources, Timing, Workload
 from experiments.sources import Source, read_records
 
 _SHAPES = {"tiny": (2, 2), "gpt2": (12, 12), "gpt2-large": (36, 20)}
 _PARTS = [*WORKLOADS, "scale", "start"]
-_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_RECORDS = 400
 
 apart = functools.partial(call_apart, "benchmarks.speed")
 
 
-def _compare(name: str, model: str, dtype: str, source: str, with_ctranslate2: bool) -> None:
-    workload = WORKLOADS[name]
-    settings = workload.config(model, source, dtype)
+def _compare(name: str, workload: Workload, settings: dict[str, Any], args: argparse.Namespace) -> None:
+    model, dtype = workload.model, args.dtype
     prompts, humans = apart("ours.prompts_of", settings)
     device, rate, flops = apart("ours.limit", model, dtype)
     if name == "study":
-        timings = [apart("ours.study", settings), apart("peers.study", model, dtype, workload, prompts, humans)]
+        timings = [apart("ours.study", settings), apart("peers.study", dtype, workload, prompts, humans)]
     else:
-        peers = ["peers.with_transformers", *["peers.with_ctranslate2"] * (with_ctranslate2 and name != "chat")]
-        timings = [apart("ours.generation", settings), *(apart(p, model, dtype, workload, prompts) for p in peers)]
+        peers = ["peers.with_transformers", *["peers.with_ctranslate2"] * (not args.no_ctranslate2)]
+        theirs = workload._replace(laws=workload.laws[:: args.peer_stride])
+        timings = [apart("ours.generation", settings), *(apart(peer, dtype, theirs, prompts) for peer in peers)]
     ours = timings[0].tokens / timings[0].seconds
     print(f"\n{name}: {model}, {dtype}, {device}, {os.cpu_count()} cores.")
     print(
@@ -42,11 +44,11 @@ def _compare(name: str, model: str, dtype: str, source: str, with_ctranslate2: b
     print("|---|--:|--:|--:|--:|--:|--:|--:|", *(_row(timing, ours) for timing in timings), sep="\n", flush=True)
 
 
-def _scale(model: str, dtype: str, source: str) -> None:
+def _scale(grid: Workload, settings_of: Callable[[Workload], dict[str, Any]]) -> None:
     """One full batch of the grid, and then ten."""
-    few = WORKLOADS["grid"]._replace(new_tokens=16)
+    few = grid._replace(new_tokens=16)
     many = few._replace(prompts=10 * few.prompts)
-    small, large = (apart("ours.generation", own.config(model, source, dtype)) for own in (few, many))
+    small, large = (apart("ours.generation", settings_of(own)) for own in (few, many))
     steady = (large.seconds - large.compile_seconds) / (small.seconds - small.compile_seconds)
     print(
         f"\nscale: {many.prompts} prompts take {large.seconds / small.seconds:.1f} times as long as {few.prompts} "
@@ -63,31 +65,48 @@ def _row(t: Timing, ours: float) -> str:
     )
 
 
+def _texts(source: str | None, *fields: str) -> list[Any]:
+    records = itertools.islice(read_records(Source(source=source)), _RECORDS) if source else ()
+    return [tuple(map(record.text, fields)) for record in records]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     origin = parser.add_mutually_exclusive_group(required=True)
     origin.add_argument("source", nargs="?", help="WebText documents: a file or URL of JSON Lines with a field `text`")
-    origin.add_argument("--random", choices=_SHAPES, help="random weights and prompts, with no network and no `chat`")
-    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    origin.add_argument("--random", choices=_SHAPES, help="random weights and prompts for GPT-2's workloads, offline")
+    parser.add_argument("--gsm8k", help="GSM8K's test set, with fields `question` and `answer`, for two more workloads")
+    parser.add_argument("--only", nargs="+", choices=_PARTS)
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--no-ctranslate2", action="store_true")
+    parser.add_argument("--peer-stride", type=int, default=1, metavar="N", help="the peers run every Nth cell only")
     args = parser.parse_args()
+    lacking = {name: "--gsm8k" for name, own in WORKLOADS.items() if own.needs_problems and not args.gsm8k}
+    lacking |= {name: "a real model" for name, own in WORKLOADS.items() if args.random and own.model != GPT2}
+    if args.peer_stride < 1:
+        parser.error("--peer-stride must be at least 1")
+    for name in lacking.keys() & (args.only or ()):
+        parser.error(f"{name} needs {lacking[name]}")
     with tempfile.TemporaryDirectory() as folder:
         if args.random:
             model = f"{folder}/random-{args.random}"
-            texts = apart("workloads.write_random_model", Path(model), *_SHAPES[args.random])
+            documents = apart("workloads.write_random_model", Path(model), *_SHAPES[args.random])
         else:
-            model = "openai-community/gpt2"
-            texts = [record.text("text") for record in itertools.islice(read_records(Source(source=args.source)), 400)]
-        documents = Path(folder, "documents.jsonl")
-        for name in args.only:
-            if name == "start":
+            model, documents = GPT2, [text for (text,) in _texts(args.source, "text")]
+        sources = Sources(documents, _texts(args.gsm8k, "question", "answer"))
+        workloads = {name: own._replace(model=model) if own.model == GPT2 else own for name, own in WORKLOADS.items()}
+        settings_of = functools.partial(
+            Workload.config, sources=sources, dtype=args.dtype, path=Path(folder, "in.jsonl")
+        )
+        for name in args.only or _PARTS:
+            if name in lacking:
+                print(f"\n{name} is left out, since it needs {lacking[name]}.")
+            elif name == "start":
                 print("", *(f"{what}: {s:.1f} s" for what, s in apart("ours.start_up", model).items()), sep="\n")
             elif name == "scale":
-                _scale(model, args.dtype, write_documents(WORKLOADS["grid"], texts, documents))
-            elif not (name == "chat" and args.random):
-                source = write_documents(WORKLOADS[name], texts, documents)
-                _compare(name, _CHAT_MODEL if name == "chat" else model, args.dtype, source, not args.no_ctranslate2)
+                _scale(workloads["grid"], settings_of)
+            else:
+                _compare(name, workloads[name], settings_of(workloads[name]), args)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Times transformers and CTranslate2. Each function is for a process of its own.
 
-One call of either has one temperature and one top-p, so its batch is at most a cell's prompts.
+One call of either has one temperature and one top-p, so its batch is at most a cell's rows.
 """
 
 import collections
@@ -26,20 +26,20 @@ _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TRIAL_TOKENS = 24
 
 
-def with_transformers(name: str, dtype: str, workload: Workload, prompts: Rows) -> Timing:
-    engine = functools.partial(_transformers, *_load(name, dtype))
-    return _timed(f"transformers {transformers.__version__}", engine, name, workload, prompts)[0]
+def with_transformers(dtype: str, workload: Workload, prompts: Rows) -> Timing:
+    engine = functools.partial(_transformers, *_load(workload.model, dtype))
+    return _timed(f"transformers {transformers.__version__}", engine, workload, prompts)[0]
 
 
-def with_ctranslate2(name: str, dtype: str, workload: Workload, prompts: Rows) -> Timing:
+def with_ctranslate2(dtype: str, workload: Workload, prompts: Rows) -> Timing:
     import ctranslate2
 
-    tokenizer, cores = transformers.AutoTokenizer.from_pretrained(name), os.cpu_count() or 1
+    tokenizer, cores = transformers.AutoTokenizer.from_pretrained(workload.model), os.cpu_count() or 1
 
     @functools.lru_cache(maxsize=1)
     def engine(size: int) -> Generate:
         """Smaller batches run side by side, each on its share of the cores."""
-        parallel = 1 if _DEVICE == "cuda" else min(cores, -(-len(prompts) // size))
+        parallel = 1 if _DEVICE == "cuda" else min(cores, -(-len(prompts) * workload.samples // size))
         threads = {"inter_threads": parallel, "intra_threads": cores // parallel}
         generator = ctranslate2.Generator(folder, _DEVICE, compute_type=dtype, **threads)
 
@@ -53,19 +53,19 @@ def with_ctranslate2(name: str, dtype: str, workload: Workload, prompts: Rows) -
         return generate
 
     with tempfile.TemporaryDirectory() as folder:
-        ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)
-        return _timed(f"CTranslate2 {ctranslate2.__version__}", engine, name, workload, prompts)[0]
+        ctranslate2.converters.TransformersConverter(workload.model).convert(folder, force=True)
+        return _timed(f"CTranslate2 {ctranslate2.__version__}", engine, workload, prompts)[0]
 
 
-def study(name: str, dtype: str, workload: Workload, prompts: Rows, humans: Rows) -> Timing:
+def study(dtype: str, workload: Workload, prompts: Rows, humans: Rows) -> Timing:
     """The script that a researcher would write. Its imports and its search for a batch size are not counted."""
     from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
     start = time.perf_counter()
-    model, tokenizer = _load(name, dtype)
+    model, tokenizer = _load(workload.model, dtype)
     loading, smoothing = time.perf_counter() - start, SmoothingFunction().method1
     engine = functools.partial(_transformers, model, tokenizer)
-    timing, cells = _timed(f"transformers {transformers.__version__}, NLTK", engine, name, workload, prompts)
+    timing, cells = _timed(f"transformers {transformers.__version__}, NLTK", engine, workload, prompts)
     start = time.perf_counter()
     for texts in (humans, *cells):
         loss = sum(_loss(model, prompt, text) for prompt, text in zip(prompts, texts, strict=True))
@@ -108,10 +108,11 @@ def _loss(model: Any, prompt: list[int], text: list[int]) -> float:
 
 
 def _timed(
-    label: str, engine: Callable[[int], Generate], name: str, workload: Workload, prompts: Rows
+    label: str, engine: Callable[[int], Generate], workload: Workload, prompts: Rows
 ) -> tuple[Timing, list[Rows]]:
     """Find the best of three batch sizes on the start of one cell, and then time all cells at that size."""
-    tokenizer, trials = transformers.AutoTokenizer.from_pretrained(name), {}
+    tokenizer, trials = transformers.AutoTokenizer.from_pretrained(workload.model), {}
+    prompts = prompts * workload.samples
     for size in dict.fromkeys(-(-len(prompts) // parts) for parts in (4, 2, 1)):
         (generate := engine(size))(prompts[:1], None, 2)  # a warm-up
         start = time.perf_counter()

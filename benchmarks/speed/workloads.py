@@ -4,6 +4,7 @@ import itertools
 import json
 import resource
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,10 @@ from benchmarks.shapes import word_tokenizer
 Law = tuple[float, float] | None
 """A temperature and a top-p, or None for greedy."""
 
+GPT2 = "openai-community/gpt2"
+_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _GRID: list[Law] = list(itertools.product([0.7, 0.9, 1.0], [0.8, 0.9, 0.95]))
+_COOL_GRID: list[Law] = list(itertools.product([0.2, 0.4, 0.6, 0.8], [0.9, 0.95]))
 _REQUESTS = (
     "Answer yes or no: is {} a kind of food?",
     "Describe {} in one sentence.",
@@ -22,32 +26,78 @@ _REQUESTS = (
     "Write a long essay about {}.",
 )
 _TOPICS = ("bread", "the moon", "a violin", "chess")
+# These problems of GSM8K's test set, with their solutions, make 800 of the chat model's tokens.
+_EXAMPLES = slice(37, 41)
+
+
+class Sources(NamedTuple):
+    """What prompts are made from."""
+
+    documents: list[str]
+    problems: list[tuple[str, str]]
+    """Each is a question and its solution."""
+
+
+def _documents(sources: Sources) -> list[str]:
+    return sources.documents
+
+
+def _joined_documents(sources: Sources) -> list[str]:
+    return ["\n\n".join(sources.documents[start : start + 4]) for start in range(0, len(sources.documents), 4)]
+
+
+def _requests(sources: Sources) -> list[str]:
+    return [request.format(topic) for topic in _TOPICS for request in _REQUESTS]
+
+
+def _questions(sources: Sources) -> list[str]:
+    return [question for question, _ in sources.problems]
+
+
+def _questions_after_examples(sources: Sources) -> list[str]:
+    examples = "".join(
+        f"Question: {question}\nAnswer: {answer}\n\n" for question, answer in sources.problems[_EXAMPLES]
+    )
+    return [f"{examples}Question: {question}\nAnswer:" for question in _questions(sources)]
 
 
 class Workload(NamedTuple):
+    texts: Callable[[Sources], list[str]]
     prompts: int
-    prompt_tokens: int | None
-    """None for requests to a chat model."""
     new_tokens: int
     laws: list[Law]
+    samples: int = 1
+    prompt_tokens: int | None = None
+    """None takes each text whole."""
+    model: str = GPT2
+    chat: bool = False
 
-    def config(self, model: str, source: str, dtype: str) -> dict[str, Any]:
+    @property
+    def needs_problems(self) -> bool:
+        return self.texts in (_questions, _questions_after_examples)
+
+    def config(self, sources: Sources, dtype: str, path: Path) -> dict[str, Any]:
+        """Write the texts to `path`, and return the settings of a run on them."""
+        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in self.texts(sources)), encoding="utf-8")
         return {
-            "model": model,
+            "model": self.model,
             "dtype": dtype,
-            "data": {"source": source, "prompt_tokens": self.prompt_tokens, "limit": self.prompts},
-            "chat": self.prompt_tokens is None,
+            "data": {"source": str(path), "prompt_tokens": self.prompt_tokens, "limit": self.prompts},
+            "chat": self.chat,
             "max_new_tokens": self.new_tokens,
+            "samples": self.samples,
             "strategies": ["temperature({}) | top_p({})".format(*law) if law else "greedy" for law in self.laws],
         }
 
 
 WORKLOADS = {
-    "grid": Workload(32, 40, 128, _GRID),
-    "long": Workload(8, 512, 64, _GRID),
-    "greedy": Workload(64, 40, 128, [None]),
-    "chat": Workload(16, None, 192, _GRID),
-    "study": Workload(200, 40, 128, [None, (1.0, 0.95), (0.7, 0.9)]),
+    "grid": Workload(_documents, 32, 128, _GRID, prompt_tokens=40),
+    "long": Workload(_joined_documents, 8, 64, _GRID, prompt_tokens=512),
+    "greedy": Workload(_documents, 64, 128, [None], prompt_tokens=40),
+    "chat": Workload(_requests, 16, 192, _GRID, model=_CHAT_MODEL, chat=True),
+    "reasoning": Workload(_questions, 8, 384, _COOL_GRID, samples=2, model=_CHAT_MODEL, chat=True),
+    "few-shot": Workload(_questions_after_examples, 32, 32, [None], model=_CHAT_MODEL),
+    "study": Workload(_documents, 200, 128, [None, (1.0, 0.95), (0.7, 0.9)], prompt_tokens=40),
 }
 
 
@@ -62,16 +112,6 @@ class Timing(NamedTuple):
 
 def peak_memory(who: int = resource.RUSAGE_SELF) -> int:
     return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def write_documents(workload: Workload, texts: list[str], path: Path) -> str:
-    """Long prompts are several documents in a row."""
-    if workload.prompt_tokens is None:
-        texts = [request.format(topic) for topic in _TOPICS for request in _REQUESTS]
-    elif workload.prompt_tokens > 100:
-        texts = ["\n\n".join(texts[start : start + 4]) for start in range(0, len(texts), 4)]
-    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")
-    return str(path)
 
 
 def write_random_model(folder: Path, layers: int, heads: int) -> list[str]:
