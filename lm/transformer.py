@@ -109,8 +109,13 @@ class Transformer(nnx.Module):
 
     @property
     def has_lean_step(self) -> bool:
-        """In bfloat16, a CPU would convert the weights anew for each tile of rows."""
-        return tuned_for_cpu(self.embedding.weight.get_value())
+        """In bfloat16, a CPU would convert the weights anew for each tile of rows.
+
+        A lean step also gathers the keys and values that it reads, which costs too much where each query head has its
+        own: GPT-2's open-ended grid took a tenth longer.
+        """
+        a = self.architecture
+        return a.heads > a.kv_heads and tuned_for_cpu(self.embedding.weight.get_value())
 
     def lean_step(
         self,

@@ -22,6 +22,13 @@ WINDOW_IN_ONE_LAYER = {"use_sliding_window": True, "sliding_window": 5, "max_win
 
 
 @pytest.fixture
+def grouped(transformers, tmp_path):
+    """A checkpoint with two query heads to each key-value head."""
+    write_reference(transformers, tmp_path, "llama", SMALL)
+    return lm.Checkpoint(str(tmp_path))
+
+
+@pytest.fixture
 def take_lean_steps(monkeypatch):
     """From the call on, with tiles so small that a step has several of each kind. It returns the steps' leaders."""
     if jax.default_backend() != "cpu":
@@ -52,7 +59,9 @@ def assert_same_rows(found, expected):
         np.testing.assert_allclose(one.logprobs, other.logprobs, atol=1e-4)
 
 
-@pytest.mark.parametrize(("family", "settings"), [("qwen2", WINDOW_IN_ONE_LAYER), ("qwen3", {}), ("gpt_neox", {})])
+@pytest.mark.parametrize(
+    ("family", "settings"), [("qwen2", WINDOW_IN_ONE_LAYER), ("qwen3", {}), ("mistral", {"sliding_window": 7})]
+)
 def test_lean_steps_give_the_logprobs_of_transformers(transformers, tmp_path, take_lean_steps, family, settings):
     reference = write_reference(transformers, tmp_path, family, SMALL | {"num_hidden_layers": 3} | settings)
     model, seen = lm.Checkpoint(str(tmp_path)).load("float32"), take_lean_steps()
@@ -63,8 +72,8 @@ def test_lean_steps_give_the_logprobs_of_transformers(transformers, tmp_path, ta
     assert {"eos", "length"} == {row.finish_reason for row in rows} and (seen[0] < 0).any()
 
 
-def test_a_lean_step_has_one_leader_for_each_distinct_context_and_changes_no_row(tiny_gpt2, take_lean_steps):
-    model = lm.Checkpoint(str(tiny_gpt2)).load("float32")
+def test_a_lean_step_has_one_leader_for_each_distinct_context_and_changes_no_row(grouped, take_lean_steps):
+    model = grouped.load("float32")
     options = {"max_new_tokens": 24, "samples": 2, "eos_ids": range(10, 22)}
     expected, seen = decoding.generate(model, PROMPTS, GRID, **options), take_lean_steps()
     assert_same_rows(decoding.generate(model, PROMPTS, GRID, **options), expected)
@@ -73,12 +82,12 @@ def test_a_lean_step_has_one_leader_for_each_distinct_context_and_changes_no_row
         assert (found >= 0).sum() == len(alive) and (found == np.arange(8)[None]).sum() == len(set(alive)) < len(alive)
 
 
-def test_rows_go_on_when_their_leader_is_stopped_beside_fillers_and_with_a_second_model(tiny_gpt2, take_lean_steps):
-    model, helper = (lm.Checkpoint(str(tiny_gpt2)).load("float32") for _ in range(2))
+def test_rows_go_on_when_their_leader_is_stopped_beside_fillers_and_with_a_second_model(grouped, take_lean_steps):
+    model, helper = (grouped.load("float32") for _ in range(2))
     cells = decoding.parse("contrastive_decoding('amateur', temperature=[0.5, 0.501, 3.0])")
     decoder = Decoder(
         model=model,
-        vocabulary=Vocabulary(257, None),
+        vocabulary=Vocabulary(260, None),
         helpers={"amateur": helper},
         max_new_tokens=24,
         seed=0,
@@ -94,6 +103,14 @@ def test_rows_go_on_when_their_leader_is_stopped_beside_fillers_and_with_a_secon
     expected, seen = decode(), take_lean_steps()
     assert_same_rows(decode(), expected)
     assert (seen[0][:, 1] == 0).any() and (seen[1][:5, :2] == [[-1, 1]]).all() and (seen[0][5:] == -1).all()
+
+
+def test_lean_steps_need_a_cpu_float32_and_grouped_heads(grouped, tiny_gpt2, pose_as):
+    pose_as("cpu")
+    models = grouped.load("float32"), grouped.load("bfloat16"), lm.Checkpoint(str(tiny_gpt2)).load("float32")
+    assert [model.has_lean_step for model in models] == [True, False, False]
+    pose_as("gpu")
+    assert not models[0].has_lean_step
 
 
 @pytest.mark.parametrize("tokens_per_pass", [2048, 150])
