@@ -1,9 +1,9 @@
-from .comparison import Comparison, compare
-from .custom import CorpusMetric, TextMetric
+from .comparing.comparison import Comparison, compare
 from .errors import AnalysisError
-from .measurement import Measurements, measure
+from .measuring.custom import CorpusMetric, TextMetric
+from .measuring.measurement import Measurements, measure
 from .reporting import report
-from .tables import table
+from .tables.study import table
 
 __all__ = [
     "AnalysisError",

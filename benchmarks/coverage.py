@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from analysis import measure
-from analysis.estimate import Estimate
-from analysis.intervals import difference
+from analysis.statistics.estimate import Estimate
+from analysis.statistics.intervals import difference
 
 _LAW = np.cumsum(1 / np.arange(1, 2001) ** 1.05)
 _TOPICS = np.random.default_rng(0).normal(size=(20, 16))

@@ -9,7 +9,7 @@ import pandas as pd
 from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
 from analysis import measure
-from analysis.catalogue import METRICS
+from analysis.metrics.catalogue import METRICS
 
 T = TypeVar("T")
 _NLTK_TEXTS = 3  # it takes seconds for each, and the same for all

@@ -15,13 +15,13 @@ import jax.numpy as jnp
 
 import decoding
 import lm
-from decoding import chain
-from decoding.batch import map_rows
-from decoding.engine import SEGMENT, Decoder
-from decoding.generation import Copy
-from decoding.prompts import Prompts
+from decoding.batching.batch import map_rows
+from decoding.engine.decoder import SEGMENT, Decoder
+from decoding.engine.generation import Copy
+from decoding.engine.prompts import Prompts
 from decoding.search.method import choose
-from experiments.sources import Source, read_records
+from decoding.strategies import chain
+from experiments.data.sources import Source, read_records
 
 ROWS, PROMPT_TOKENS, NEW_TOKENS = 64, 40, 64
 RULES = (

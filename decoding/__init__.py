@@ -3,15 +3,15 @@
 import typing as _typing
 
 from decoding import catalogue as _catalogue
-from decoding.engine import generate
+from decoding.batching.protocol import LanguageModel, LookaheadModel
+from decoding.engine.decoder import generate
+from decoding.engine.generation import Generation
 from decoding.errors import DecodingError, StrategyError
-from decoding.generation import Generation
 from decoding.notation import parse
-from decoding.piece import Probability, Range
-from decoding.protocol import LanguageModel, LookaheadModel
-from decoding.rule import Context, Draw, Rule, keep
-from decoding.strategy import Grid, Strategy, Term
-from decoding.vocabulary import Vocabulary
+from decoding.strategies.component import Probability, Range
+from decoding.strategies.rule import Context, Draw, Rule, keep
+from decoding.strategies.strategy import Grid, Strategy, Term
+from decoding.strategies.vocabulary import Vocabulary
 
 # The notation's names as Python values: a grid for what takes no arguments, and a function for the rest.
 _NOTATION = {"sample": parse("sample")} | {

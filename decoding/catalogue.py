@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from decoding.piece import Piece
 from decoding.rules import history, shaping, truncation
 from decoding.search import beam, contrastive, speculative
+from decoding.strategies.component import Piece
 
 
 def classes_of(module: ModuleType, base: Any) -> dict[str, Any]:

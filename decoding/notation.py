@@ -8,8 +8,8 @@ from typing import Any
 
 from decoding.catalogue import BUILTIN
 from decoding.errors import StrategyError
-from decoding.piece import Piece
-from decoding.strategy import Grid, Strategy, Term, chained
+from decoding.strategies.component import Piece
+from decoding.strategies.strategy import Grid, Strategy, Term, chained
 
 Strategies = str | Strategy | Iterable["Strategies"]
 

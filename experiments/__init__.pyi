@@ -1,12 +1,12 @@
-from .calibration import calibrate
-from .config import Config, load_config
 from .errors import ExperimentError
-from .notebook import Model
-from .runner import RunResult, run
-from .scoring import score
+from .interactive.notebook import Model
+from .settings.config import Config, load_config
 from .training.config import TrainConfig, load_train_config
 from .training.exporting import export
 from .training.trainer import TrainResult, train
+from .workflows.calibration import calibrate
+from .workflows.runner import RunResult, run
+from .workflows.scoring import score
 
 __all__ = [
     "Config",

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
-from analysis.plain_text import printable
+from analysis.text.plain_text import printable
 
 _SECONDS_BETWEEN_LINES = 30
 

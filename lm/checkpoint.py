@@ -4,13 +4,13 @@ import functools
 from typing import Protocol
 
 from lm import families
-from lm.chat import ChatTemplate
-from lm.hub import ModelFiles
-from lm.parameters import Parameters, assemble, resolve_dtype, weight_shapes
-from lm.placement import Placement
-from lm.settings import Settings
-from lm.tokenizer import Tokenizer
-from lm.transformer import Transformer
+from lm.devices.placement import Placement
+from lm.files.chat import ChatTemplate
+from lm.files.hub import ModelFiles
+from lm.files.settings import Settings
+from lm.files.tokenizer import Tokenizer
+from lm.model.parameters import Parameters, assemble, resolve_dtype, weight_shapes
+from lm.model.transformer import Transformer
 from lm.weights import Weights
 
 

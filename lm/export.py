@@ -6,9 +6,9 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from lm.checkpoint import Checkpoint
-from lm.hub import DESCRIPTION_FILES, WEIGHTS_FILE
-from lm.placement import Placement
-from lm.settings import to_json
+from lm.devices.placement import Placement
+from lm.files.hub import DESCRIPTION_FILES, WEIGHTS_FILE
+from lm.files.settings import to_json
 
 
 def description(checkpoint: Checkpoint) -> dict[str, bytes]:

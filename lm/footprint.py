@@ -11,12 +11,12 @@ import math
 import jax.numpy as jnp
 
 from lm.architecture import Architecture
-from lm.attention import fused
 from lm.attention.sequences import block_shape
-from lm.parameters import weight_shapes
-from lm.placement import Placement, is_cpu
+from lm.devices import fused
+from lm.devices.placement import Placement, is_cpu
+from lm.model.parameters import weight_shapes
+from lm.model.transformer import TOKENS_PER_PASS, prompts_per_pass
 from lm.scoring import POSITIONS_AT_ONCE, padded_width, texts_per_pass
-from lm.transformer import TOKENS_PER_PASS, prompts_per_pass
 
 _FLOAT32 = 4
 _SCORE_COPIES = 2

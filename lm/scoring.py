@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import NDArray
 
 from lm.errors import ModelError
-from lm.transformer import TOKENS_PER_PASS, Transformer
+from lm.model.transformer import TOKENS_PER_PASS, Transformer
 
 # Logits exist for this many positions at a time: 51 MB for GPT-2, against 412 MB for a whole pass.
 POSITIONS_AT_ONCE = 256

@@ -13,10 +13,10 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 
 from lm.architecture import Architecture
+from lm.devices.placement import Placement
 from lm.errors import ModelError
 from lm.families.family import Family
-from lm.parameters import Parameters, weight_shapes
-from lm.placement import Placement
+from lm.model.parameters import Parameters, weight_shapes
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _TENSORS_AT_ONCE = 2

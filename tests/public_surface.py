@@ -9,13 +9,13 @@ from pathlib import Path
 import pydantic
 import typer
 
-from analysis.catalogue import METRICS
+from analysis.metrics.catalogue import METRICS
 from decoding import Term
 from decoding.catalogue import BUILTIN
 from experiments import Config, TrainConfig
 from experiments.cli import app
-from experiments.config_files import BUNDLED
-from experiments.scoring import ScoreConfig
+from experiments.settings.config_files import BUNDLED
+from experiments.workflows.scoring import ScoreConfig
 
 PINNED = Path(__file__).with_suffix(".txt")
 PACKAGES = ("analysis", "decoding", "experiments", "experiments.probes", "lm")

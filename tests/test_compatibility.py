@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 
 import lm
 from experiments import Config, TrainConfig, run, train
-from experiments.scoring import ScoreConfig, score_config
-from tests.experiments.test_run import contents, rows
+from experiments.workflows.scoring import ScoreConfig, score_config
+from tests.experiments.workflows.test_run import contents, rows
 from tests.public_surface import PINNED, surface
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"

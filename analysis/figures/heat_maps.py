@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.figures.values import shown
-from analysis.layout import heading, scaled
-from analysis.results import Results
-from analysis.tables import parameter
+from analysis.runs.results import Results
+from analysis.tables.layout import heading, scaled
+from analysis.tables.study import parameter
 
 _MOST_MAPS = 8
 _MOST_ANNOTATED = 12  # values along a side

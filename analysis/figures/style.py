@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from analysis.plain_text import one_line
+from analysis.text.plain_text import one_line
 
 WIDTH = 7.0  # inches: both columns of a paper
 HUMAN_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}

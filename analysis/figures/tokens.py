@@ -9,8 +9,8 @@ import pandas as pd
 from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.keys import HUMAN
+from analysis.metrics.base.texts import Texts
 from analysis.metrics.zipf import RANKS
-from analysis.texts import Texts
 
 Cells = Mapping[str, pd.DataFrame]
 """The generations of a few cells of one model and variant, by their labels."""

@@ -10,8 +10,8 @@ from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.figures.values import shown
 from analysis.keys import HUMAN, KEY
-from analysis.layout import heading, scaled
-from analysis.results import Results
+from analysis.runs.results import Results
+from analysis.tables.layout import heading, scaled
 
 _MOST_NAMED = 12
 

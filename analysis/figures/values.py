@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from analysis.figures import style
 from analysis.figures.style import Plate
 from analysis.keys import HUMAN, KEY
-from analysis.layout import heading
-from analysis.results import Results
-from analysis.tables import parameter
+from analysis.runs.results import Results
+from analysis.tables.layout import heading
+from analysis.tables.study import parameter
 
 _MOST_CELLS = 24
 _MOST_LINES = 10

@@ -6,8 +6,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.estimate import Estimate, of_mean, of_prompts
-from analysis.texts import Texts, once_per_cell
+from analysis.metrics.base.texts import Texts, once_per_cell
+from analysis.statistics.estimate import Estimate, of_mean, of_prompts
 
 
 def accuracy(texts: Texts) -> Estimate:

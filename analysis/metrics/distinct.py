@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from analysis.estimate import Estimate, of_corpus, of_prompts
+from analysis.metrics.base.texts import Texts, once_per_cell
 from analysis.metrics.ngrams import EVERYWHERE, in_blocks, repeated_ngrams, total_ngrams
-from analysis.resampling import Values
-from analysis.texts import Texts, once_per_cell
+from analysis.statistics.estimate import Estimate, of_corpus, of_prompts
+from analysis.statistics.resampling import Values
 
 NO_SAMPLES = "needs two or more samples of a prompt"
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from analysis.estimate import Estimate, of_mean, of_sums
+from analysis.metrics.base.texts import Texts
 from analysis.metrics.trace import NO_TOKENS, token_sums
-from analysis.texts import Texts
+from analysis.statistics.estimate import Estimate, of_mean, of_sums
 
 
 def perplexity(texts: Texts) -> Estimate:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from analysis.estimate import Estimate, of_corpus
 from analysis.keys import HUMAN
-from analysis.resampling import Values
-from analysis.texts import Ids, Texts
+from analysis.metrics.base.texts import Ids, Texts
+from analysis.statistics.estimate import Estimate, of_corpus
+from analysis.statistics.resampling import Values
 
 _SEEDS = 5
 # The defaults of the authors' package, mauve-text.

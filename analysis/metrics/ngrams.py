@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from analysis.texts import Ids, Texts, once_per_cell
+from analysis.metrics.base.texts import Ids, Texts, once_per_cell
 
 # Subsets are counted this many at a time, so that their memberships stay in the processor's cache.
 _SUBSETS_AT_ONCE = 32

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from analysis.estimate import Estimate, of_mean
-from analysis.texts import Ids, Texts, once_per_cell
+from analysis.metrics.base.texts import Ids, Texts, once_per_cell
+from analysis.statistics.estimate import Estimate, of_mean
 
 _POLICY = "counted as not looping"
 

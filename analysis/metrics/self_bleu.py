@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from analysis.estimate import Estimate, of_corpus, of_prompts
+from analysis.metrics.base.texts import Ids, Texts, once_per_cell
 from analysis.metrics.distinct import NO_SAMPLES
 from analysis.metrics.ngrams import EVERYWHERE, in_blocks, repeated_ngrams, total_ngrams
-from analysis.resampling import Values
-from analysis.texts import Ids, Texts, once_per_cell
+from analysis.statistics.estimate import Estimate, of_corpus, of_prompts
+from analysis.statistics.resampling import Values
 
 _SMOOTHING = 0.1  # NLTK's method 1 puts this in place of zero matches
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from analysis.estimate import Estimate, of_mean, of_sums
-from analysis.resampling import Values
-from analysis.texts import Texts
+from analysis.metrics.base.texts import Texts
+from analysis.statistics.estimate import Estimate, of_mean, of_sums
+from analysis.statistics.resampling import Values
 
 NO_TOKENS = "there are no tokens"
 

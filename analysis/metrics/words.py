@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from analysis.estimate import Estimate, of_sums
-from analysis.resampling import Values
-from analysis.texts import Texts, once_per_cell
+from analysis.metrics.base.texts import Texts, once_per_cell
+from analysis.statistics.estimate import Estimate, of_sums
+from analysis.statistics.resampling import Values
 
 _ORDERS = (2, 3, 4)
 

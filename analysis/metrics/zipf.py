@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from analysis.estimate import Estimate, of_corpus
+from analysis.metrics.base.texts import Ids, Texts
 from analysis.metrics.ngrams import in_blocks, repeated_ngrams
-from analysis.resampling import Values, without_interactions
-from analysis.texts import Ids, Texts
+from analysis.statistics.estimate import Estimate, of_corpus
+from analysis.statistics.resampling import Values, without_interactions
 
 RANKS = 5000
 _LOG_RANKS = np.log(np.arange(1, RANKS + 1))

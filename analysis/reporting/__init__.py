@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from analysis.results import Folders
-from analysis.run_folder import Place
+from analysis.runs.folder import Place
+from analysis.runs.results import Folders
 
 
 def report(folders: Folders, out: Place | None = None) -> Path:

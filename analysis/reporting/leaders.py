@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from analysis.keys import HUMAN, KEY
-from analysis.layout import heading, number
-from analysis.results import Results
-from analysis.tables import distances
+from analysis.runs.results import Results
+from analysis.tables.layout import heading, number
+from analysis.tables.study import distances
 
 _NAMED = 3
 _FEATURED = 4

@@ -8,16 +8,16 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from analysis import best_of_n, frontier
+from analysis.comparing import best_of_n, frontier
 from analysis.figures import heat_maps, style, tokens, tradeoffs, values
 from analysis.figures.style import Plate
 from analysis.keys import CELL, HUMAN
-from analysis.plain_text import printable
 from analysis.reporting import leaders, samples
 from analysis.reporting.unfinished import estimates_so_far
-from analysis.results import Folders, Results, Run
-from analysis.run_folder import Place, as_path, read_generations, read_parquet, remove_figures
-from analysis.tables import wide_layout
+from analysis.runs.folder import Place, as_path, read_generations, read_parquet, remove_figures
+from analysis.runs.results import Folders, Results, Run
+from analysis.tables.study import wide_layout
+from analysis.text.plain_text import printable
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),

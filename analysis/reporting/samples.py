@@ -12,9 +12,9 @@ import tokenizers
 from analysis.errors import AnalysisError
 from analysis.keys import CELL, KEY
 from analysis.metrics.repetition import final_loop
-from analysis.plain_text import printable
-from analysis.results import Results, Run
-from analysis.run_folder import read_generations, read_parquet, tokenizer_file
+from analysis.runs.folder import read_generations, read_parquet, tokenizer_file
+from analysis.runs.results import Results, Run
+from analysis.text.plain_text import printable
 
 _MOST_PROMPTS = 50
 _MOST_SAMPLES = 3

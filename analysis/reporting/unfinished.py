@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from analysis.answers import Task
-from analysis.catalogue import METRICS, find_metric, samples_needed
 from analysis.keys import CELL
-from analysis.measurement import measure_with
-from analysis.results import Run
-from analysis.run_folder import parts, read_cells, read_generations, read_parquet
+from analysis.measuring.measurement import measure_with
+from analysis.metrics.base.answers import Task
+from analysis.metrics.catalogue import METRICS, find_metric, samples_needed
+from analysis.runs.folder import parts, read_cells, read_generations, read_parquet
+from analysis.runs.results import Run
 
 
 def estimates_so_far(run: Run) -> pd.DataFrame | None:

@@ -12,9 +12,9 @@ import lm
 from benchmarks import shapes
 from benchmarks.gpu.sizes import Size, random_prompts
 from benchmarks.gpu.weights import random_model
-from lm.attention import fused
-from lm.placement import Placement
-from lm.transformer import Transformer
+from lm.devices import fused
+from lm.devices.placement import Placement
+from lm.model.transformer import Transformer
 
 # More than the window holds, so that its slots are written twice.
 _NEW_TOKENS = 56

@@ -13,15 +13,15 @@ import decoding
 from benchmarks import shapes
 from benchmarks.gpu.sizes import GRID, Size, random_prompts
 from benchmarks.gpu.weights import random_model
-from decoding.generation import Copy
-from decoding.prompts import Prompts
-from experiments.call_settings import CallSettings
-from experiments.lineup import Lineup
-from experiments.memory import Footprint
+from decoding.engine.generation import Copy
+from decoding.engine.prompts import Prompts
+from experiments.models.model_set import Lineup
+from experiments.planning.memory import Footprint
+from experiments.settings.generation import CallSettings
 from lm import Checkpoint
-from lm.attention import fused
+from lm.devices import fused
+from lm.devices.placement import device_memory, is_cpu
 from lm.footprint import ModelFootprint
-from lm.placement import device_memory, is_cpu
 
 _DTYPE = "bfloat16"
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.sharding import Sharding
 
 from lm import Checkpoint
-from lm.parameters import assemble, weight_shapes
-from lm.placement import Placement
-from lm.transformer import Transformer
+from lm.devices.placement import Placement
+from lm.model.parameters import assemble, weight_shapes
+from lm.model.transformer import Transformer
 
 _STD_OF_A_BYTE = 74
 

@@ -14,7 +14,7 @@ import jax
 
 from benchmarks.h100.cases import CASES, Outcome, compile_case
 from benchmarks.h100.target import MissingPlugin, posing_as
-from decoding.engine import SEGMENT
+from decoding.engine.decoder import SEGMENT
 
 _HEADER = """\
 | Case | Prompts | Planned, GB | Peak, GB | Peak over plan | Traffic | Collectives |

@@ -10,12 +10,12 @@ import decoding
 from benchmarks import shapes
 from benchmarks.h100 import programs
 from benchmarks.h100.programs import Compiled, device_bytes
-from decoding.engine import SEGMENT
-from decoding.generation import Copy
+from decoding.engine.decoder import SEGMENT
+from decoding.engine.generation import Copy
 from decoding.search.method import method_of
-from experiments.call_settings import CallSettings
-from experiments.lineup import Lineup
-from experiments.memory import Footprint
+from experiments.models.model_set import Lineup
+from experiments.planning.memory import Footprint
+from experiments.settings.generation import CallSettings
 from lm import Checkpoint
 
 _GRID = "temperature([0.7, 0.8, 0.9, 1.0]) | top_p([0.9, 0.95])"

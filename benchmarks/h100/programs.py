@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.h100.hlo import Program
-from decoding import scan
-from decoding.batch import Primed
-from decoding.engine import SEGMENT, Decoder
-from decoding.generation import Copy
-from decoding.prompts import Prompts
-from experiments.lineup import Lineup
+from decoding.batching.batch import Primed
+from decoding.engine import scan
+from decoding.engine.decoder import SEGMENT, Decoder
+from decoding.engine.generation import Copy
+from decoding.engine.prompts import Prompts
+from experiments.models.model_set import Lineup
 from lm import Checkpoint, scoring
-from lm.parameters import outline, resolve_dtype, variables
-from lm.transformer import TOKENS_PER_PASS, Transformer
+from lm.model.parameters import outline, resolve_dtype, variables
+from lm.model.transformer import TOKENS_PER_PASS, Transformer
 
 
 class Compiled(NamedTuple):

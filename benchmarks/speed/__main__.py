@@ -16,7 +16,7 @@ from typing import Any
 
 from benchmarks.processes import call_apart
 from benchmarks.speed.workloads import GPT2, WORKLOADS, Sources, Timing, Workload
-from experiments.sources import Source, read_records
+from experiments.data.sources import Source, read_records
 
 _SHAPES = {"tiny": (2, 2), "gpt2": (12, 12), "gpt2-large": (36, 20)}
 _PARTS = [*WORKLOADS, "scale", "start"]

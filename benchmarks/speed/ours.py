@@ -18,12 +18,12 @@ from huggingface_hub.constants import HF_HOME
 
 from benchmarks.speed.workloads import Timing, peak_memory
 from experiments import Config
-from experiments.rows import RowMaker
-from experiments.store import RunFolder
-from experiments.study import plan_work, prepare_arms
+from experiments.generation.rows import RowMaker
+from experiments.planning.work import plan_work, prepare_arms
+from experiments.storage.writer import RunFolder
 from lm import Checkpoint
 from lm.layers import contract
-from lm.parameters import weight_shapes
+from lm.model.parameters import weight_shapes
 
 _COMMAND = [sys.executable, "-m", "experiments"]
 _NAME = f"decodelab, jax {jax.__version__}"

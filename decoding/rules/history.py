@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
 from decoding.errors import StrategyError
-from decoding.piece import Count, NonNegative, Positive, Range
-from decoding.rule import Context, Logits, Rule
-from decoding.vocabulary import Vocabulary
+from decoding.strategies.component import Count, NonNegative, Positive, Range
+from decoding.strategies.rule import Context, Logits, Rule
+from decoding.strategies.vocabulary import Vocabulary
 
 _LONGEST_DRY_MATCH = 50
 

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from decoding.distribution import Softmax
 from decoding.errors import StrategyError
-from decoding.piece import NonNegative, Positive
-from decoding.rule import Logits, Rule
 from decoding.rules.truncation import Greedy
-from decoding.vocabulary import Vocabulary
+from decoding.sampling.distribution import Softmax
+from decoding.strategies.component import NonNegative, Positive
+from decoding.strategies.rule import Logits, Rule
+from decoding.strategies.vocabulary import Vocabulary
 
 
 class Temperature(Rule):

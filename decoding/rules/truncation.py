@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from decoding.distribution import Softmax
-from decoding.draw import BLOCK, one_block, per_block
-from decoding.piece import Count, Mass, NonNegative, Positive, Probability
-from decoding.rule import Context, Draw, Logits, Rule, keep
-from decoding.threshold import cutoff, highest
+from decoding.sampling.distribution import Softmax
+from decoding.sampling.draw import BLOCK, one_block, per_block
+from decoding.sampling.threshold import cutoff, highest
+from decoding.strategies.component import Count, Mass, NonNegative, Positive, Probability
+from decoding.strategies.rule import Context, Draw, Logits, Rule, keep
 
 _TOP_H_CANDIDATES = 100
 

@@ -7,18 +7,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from decoding import chain
-from decoding.batch import Batch, State, fault_of, feed, map_rows, pick, write
-from decoding.distribution import Softmax
-from decoding.draw import BLOCK, draw_key, gumbel, in_blocks, record_choice
-from decoding.piece import Range, Size
-from decoding.protocol import PagedModel
-from decoding.rule import Context, Draw, Logits, Rule
+from decoding.batching.batch import Batch, State, fault_of, feed, map_rows, pick, write
+from decoding.batching.protocol import PagedModel
 from decoding.rules.shaping import DynamicTemperature, Temperature
 from decoding.rules.truncation import Greedy, Xtc
+from decoding.sampling.distribution import Softmax
+from decoding.sampling.draw import BLOCK, draw_key, gumbel, in_blocks, record_choice
+from decoding.sampling.threshold import highest
 from decoding.search.method import Search
-from decoding.strategy import Strategy
-from decoding.threshold import highest
+from decoding.strategies import chain
+from decoding.strategies.component import Range, Size
+from decoding.strategies.rule import Context, Draw, Logits, Rule
+from decoding.strategies.strategy import Strategy
 
 
 class _Lanes(NamedTuple):

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from decoding import chain
-from decoding.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended
-from decoding.distribution import Softmax
-from decoding.draw import record_choice
-from decoding.piece import NonNegative, Probability, Size
-from decoding.rule import Context, Draw, Logits, Rule, keep
+from decoding.batching.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended
 from decoding.rules.shaping import divide
 from decoding.rules.truncation import Greedy
+from decoding.sampling.distribution import Softmax
+from decoding.sampling.draw import record_choice
+from decoding.sampling.threshold import highest
 from decoding.search.method import Sampling, Search
-from decoding.strategy import Strategy
-from decoding.threshold import highest
+from decoding.strategies import chain
+from decoding.strategies.component import NonNegative, Probability, Size
+from decoding.strategies.rule import Context, Draw, Logits, Rule, keep
+from decoding.strategies.strategy import Strategy
 
 
 class ContrastiveSearch(Search):

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from decoding import chain
-from decoding.batch import Batch, State, emit, feed, map_rows
-from decoding.draw import sample
-from decoding.piece import Piece
-from decoding.protocol import LanguageModel, PagedModel
-from decoding.rule import Context, Draw, Logits, Rule
-from decoding.spread import Spread
-from decoding.strategy import Strategy
+from decoding.batching.batch import Batch, State, emit, feed, map_rows
+from decoding.batching.protocol import LanguageModel, PagedModel
+from decoding.batching.sharding import Spread
+from decoding.sampling.draw import sample
+from decoding.strategies import chain
+from decoding.strategies.component import Piece
+from decoding.strategies.rule import Context, Draw, Logits, Rule
+from decoding.strategies.strategy import Strategy
 
 # A lean step takes about twice as long to compile as a plain one, which a smaller batch does not repay.
 _TOKENS_FOR_LEAN_STEPS = 6000

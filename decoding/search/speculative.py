@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from decoding import chain
-from decoding.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended, write
-from decoding.distribution import Softmax
-from decoding.draw import categorical, draw_key, record, sample
-from decoding.piece import Size
-from decoding.rule import Context, Draw, Logits
+from decoding.batching.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended, write
+from decoding.sampling.distribution import Softmax
+from decoding.sampling.draw import categorical, draw_key, record, sample
 from decoding.search.method import Search
-from decoding.strategy import Strategy
+from decoding.strategies import chain
+from decoding.strategies.component import Size
+from decoding.strategies.rule import Context, Draw, Logits
+from decoding.strategies.strategy import Strategy
 
 
 class Speculative(Search):

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from analysis.plain_text import printable
+from analysis.text.plain_text import printable
 from experiments import interruption
 from experiments.errors import ExperimentError, is_out_of_memory
 
 if TYPE_CHECKING:
-    from analysis.layout import Layout
+    from analysis.tables.layout import Layout
 
 
 class Format(enum.StrEnum):

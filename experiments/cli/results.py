@@ -29,9 +29,9 @@ def table(
 ) -> None:
     """Print the table of one or more runs."""
     with explained(resumable=False):
-        from analysis import tables
-        from analysis.csv_files import to_csv
-        from analysis.results import Results
+        from analysis.runs.results import Results
+        from analysis.tables import study as tables
+        from analysis.text.csv_files import to_csv
 
         results, axes = Results.load(folders).only(listed(metrics)), listed(pivot)
         if form == Format.csv:
@@ -63,9 +63,9 @@ def compare(
 ) -> None:
     """Test strategies against a baseline, find the frontier, and compare families at equal tuning budgets."""
     with explained(resumable=False):
-        from analysis.comparison import compare_results, comparison_layouts
-        from analysis.csv_files import to_csv
-        from analysis.results import Results
+        from analysis.comparing.comparison import compare_results, comparison_layouts
+        from analysis.runs.results import Results
+        from analysis.text.csv_files import to_csv
 
         results = Results.load(folders)
         if baseline and baseline not in set(results.cells["strategy"]):
@@ -92,7 +92,7 @@ def report(
 
 
 def _print_csv(text: str, warnings: list[str]) -> None:
-    from analysis.plain_text import one_line
+    from analysis.text.plain_text import one_line
 
     print(text, end="")
     for warning in warnings:

@@ -47,8 +47,8 @@ def generate(
 ) -> None:
     """Stream one continuation."""
     with explained(resumable=False):
-        from experiments.notebook import Model
-        from experiments.terminal import print_stream
+        from experiments.cli.terminal import print_stream
+        from experiments.interactive.notebook import Model
 
         if color and as_json:
             raise ExperimentError("--color has no effect on --json, whose logprobs hold the same numbers")
@@ -81,8 +81,8 @@ def inspect(
 ) -> None:
     """Show the next token's distribution before and after each rule."""
     with explained(resumable=False):
-        from experiments.notebook import Model
-        from experiments.terminal import print_inspection
+        from experiments.cli.terminal import print_inspection
+        from experiments.interactive.notebook import Model
 
         loaded = Model(model, dtype=dtype, plugins=plugins or ())
         inspection = loaded.inspect(prompt, strategy, prefill=prefill, seed=seed, chat=chat, system=system)
@@ -97,7 +97,7 @@ def list_(
 ) -> None:
     """List the strategies, the metrics and the bundled configs."""
     with explained(resumable=False):
-        from experiments.listing import print_lists
-        from experiments.plugins import load_plugins
+        from experiments.cli.listing import print_lists
+        from experiments.settings.plugins import load_plugins
 
         print_lists([kind] if kind else list(Listing), load_plugins(plugins or ()))

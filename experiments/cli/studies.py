@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from analysis.plain_text import printable
+from analysis.text.plain_text import printable
 from experiments.cli.common import DType, Metrics, ModelName, Overrides, PluginFiles, explained, listed, show
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
-    from experiments.runner import RunResult
+    from experiments.workflows.runner import RunResult
 
 ConfigName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")]
 Report = Annotated[bool, typer.Option(help="Write report.html and the figures.")]
@@ -41,10 +41,11 @@ def run(
 ) -> None:
     """Run an experiment, or resume or extend one, and print its table."""
     with explained():
-        from experiments import runner, scoring, workers
-        from experiments.config import load_config
-        from experiments.config_files import BUNDLED, locate
-        from experiments.yaml_text import read_yaml
+        from experiments.planning import shards as workers
+        from experiments.settings.config import load_config
+        from experiments.settings.config_files import BUNDLED, locate
+        from experiments.settings.yaml_text import read_yaml
+        from experiments.workflows import runner, scoring
 
         path = locate(config, BUNDLED)
         folder, scores = out or _default_folder(path), "files" in read_yaml(path)
@@ -88,7 +89,7 @@ def score(
 ) -> None:
     """Measure text made by another engine, with the model as its tokenizer and scorer."""
     with explained():
-        from experiments import scoring
+        from experiments.workflows import scoring
 
         result = scoring.score(
             files,
@@ -130,8 +131,8 @@ def calibrate(
 ) -> None:
     """Find the parameter at which a strategy reaches a target, by default human perplexity."""
     with explained():
-        from experiments import calibration
-        from experiments.config import load_config
+        from experiments.settings.config import load_config
+        from experiments.workflows import calibration
 
         chosen = [f"strategies={json.dumps(strategies, ensure_ascii=False)}"] if strategies else []
         resolved = load_config(config, [*(overrides or ()), *chosen])
@@ -144,8 +145,8 @@ def calibrate(
 
 
 def _conclude(result: "RunResult") -> None:
-    from analysis.results import Results
-    from analysis.tables import wide_layout
+    from analysis.runs.results import Results
+    from analysis.tables.study import wide_layout
 
     if not result.metrics.empty:
         show(wide_layout(Results.load(result.folder)))

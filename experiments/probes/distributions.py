@@ -11,8 +11,8 @@ import decoding
 import lm
 from analysis.figures import probes as figures
 from experiments.errors import ExperimentError
-from experiments.measurer import encode_prompt, require_room
-from experiments.notebook import Model
+from experiments.interactive.notebook import Model
+from experiments.measuring.evaluator import encode_prompt, require_room
 from experiments.probes.probe import Probe
 
 _FLAT_AND_PEAKED = ("The next morning, my neighbour", "He went back to the United States of")

@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis.csv_files import to_csv
 from analysis.figures import style
-from analysis.layout import Entry, Layout
-from experiments.folders import write_text
+from analysis.tables.layout import Entry, Layout
+from analysis.text.csv_files import to_csv
+from experiments.storage.files import write_text
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,16 +16,16 @@ import lm
 from analysis import TextMetric, measure
 from analysis.figures import probes as figures
 from decoding import Grid
-from decoding.search.fork import Fork
-from experiments.capacity import plan_or_refuse
-from experiments.config import Config
-from experiments.config_files import validate
 from experiments.errors import ExperimentError
+from experiments.generation.rows import RowMaker
+from experiments.planning.capacity import plan_or_refuse
+from experiments.planning.work import Arm, prepare_arms
+from experiments.probes.fork_method import Fork
 from experiments.probes.probe import Probe
 from experiments.progress import stderr, token_progress
-from experiments.rows import RowMaker
-from experiments.study import Arm, prepare_arms
-from lm.transformer import Transformer
+from experiments.settings.config import Config
+from experiments.settings.config_files import validate
+from lm.model.transformer import Transformer
 
 _DATA = {"source": "builtin:python-docs", "prompt_tokens": 32, "limit": 16}
 

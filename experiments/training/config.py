@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from experiments.call_settings import CountOrAuto, DType
-from experiments.config import anchor_model
-from experiments.config_files import Anchor, Section, locate, read_config
-from experiments.sources import Source, anchor_source
+from experiments.data.sources import Source, anchor_source
+from experiments.settings.config import anchor_model
+from experiments.settings.config_files import Anchor, Section, locate, read_config
+from experiments.settings.generation import CountOrAuto, DType
 
 BUNDLED = Path(__file__).parent / "configs"
 _VOCAB_SIZE = 4096

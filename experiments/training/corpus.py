@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from experiments.data.sources import read_records
 from experiments.errors import ExperimentError
-from experiments.sources import read_records
 from experiments.training.config import Documents, TrainConfig
 from lm import Checkpoint
 

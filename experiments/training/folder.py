@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from experiments import manifest, staleness
-from experiments.config_files import to_yaml
-from experiments.folders import read_marker, write_bytes, write_json, write_text
+from experiments.settings.config_files import to_yaml
+from experiments.storage import manifest, staleness
+from experiments.storage.files import read_marker, write_bytes, write_json, write_text
 from experiments.training.config import TrainConfig
-from lm.training import layout
+from lm.files import training_folder as layout
 
 LOG = "log.csv"
 _COLUMNS = ("step", "tokens", "learning_rate", "loss", "gradient_norm", "validation_loss")

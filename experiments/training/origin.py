@@ -9,10 +9,10 @@ from flax import nnx
 from experiments.errors import ExperimentError
 from experiments.training.config import Shape, TrainConfig
 from lm import Checkpoint, export
-from lm.parameters import Parameters, parameters
-from lm.placement import Placement
+from lm.devices.placement import Placement
+from lm.model.parameters import Parameters, parameters
+from lm.model.transformer import Transformer
 from lm.training import scratch
-from lm.transformer import Transformer
 
 
 class Origin:

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from experiments.errors import ExperimentError
-from experiments.folders import exclusive
 from experiments.progress import stderr, token_progress
-from experiments.store import digest
+from experiments.storage.files import exclusive
+from experiments.storage.writer import digest
 from experiments.training import corpus, folder
 from experiments.training.config import TrainConfig
 from experiments.training.origin import Origin
 from lm.architecture import Architecture
-from lm.parameters import Parameters, resolve_dtype, weight_shapes
-from lm.placement import Placement
-from lm.training import layout
+from lm.devices.placement import Placement
+from lm.files import training_folder as layout
+from lm.model.parameters import Parameters, resolve_dtype, weight_shapes
 from lm.training.optimizer import Optimizer
 from lm.training.steps import restore_state, step_writer
 

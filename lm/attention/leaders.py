@@ -11,7 +11,7 @@ from lm.attention import cache
 from lm.attention.cache import Memory
 from lm.attention.parts import Part, joined, seen_in_own, seen_in_prompt
 from lm.attention.products import times_own, times_shared
-from lm.tiles import Needed, OneOf, in_tiles, smallest_enough, take
+from lm.devices.tiles import Needed, OneOf, in_tiles, smallest_enough, take
 
 # Keys and values are gathered in tiles of about this size, which stay in a core's own cache until they are used.
 _TILE_BYTES = 768 * 1024

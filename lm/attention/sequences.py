@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from lm.attention import fused
 from lm.attention.cache import Memory
 from lm.attention.products import MASKED, times_shared, visible
-from lm.placement import Placement
+from lm.devices import fused
+from lm.devices.placement import Placement
 
 # A sequence up to this length is one block. A longer one's queries go in blocks of at most `_BLOCK`.
 _ONE_BLOCK = 512

@@ -3,7 +3,7 @@
 from lm.architecture import Architecture
 from lm.families import gpt2, llama, neox
 from lm.families.family import Family
-from lm.settings import Settings
+from lm.files.settings import Settings
 
 FAMILIES = {
     "gpt2": gpt2.GPT2,

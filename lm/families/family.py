@@ -8,7 +8,7 @@ import numpy as np
 
 from lm.architecture import Architecture
 from lm.errors import ModelError
-from lm.settings import Settings
+from lm.files.settings import Settings
 
 ACTIVATIONS = {
     "gelu": "gelu",

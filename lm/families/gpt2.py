@@ -2,7 +2,7 @@
 
 from lm.architecture import Architecture, Layer
 from lm.families.family import ACTIVATIONS, Family, Stored, share
-from lm.settings import Settings
+from lm.files.settings import Settings
 
 
 def _translate(config: Settings) -> Architecture:

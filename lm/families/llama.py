@@ -10,7 +10,7 @@ from lm.architecture import Architecture, Layer
 from lm.errors import ModelError
 from lm.families.family import ACTIVATIONS, Family, Stored, share
 from lm.families.rope import read_rotary, rope_section
-from lm.settings import Settings
+from lm.files.settings import Settings
 
 _SLIDING, _FULL = "sliding_attention", "full_attention"
 

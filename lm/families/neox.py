@@ -3,7 +3,7 @@
 from lm.architecture import Architecture, Layer
 from lm.families.family import ACTIVATIONS, Family, Stored, share
 from lm.families.rope import read_rotary, rope_section
-from lm.settings import Settings
+from lm.files.settings import Settings
 
 
 def _translate(config: Settings) -> Architecture:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lm.architecture import Rotary
 from lm.errors import ModelError
-from lm.settings import Settings
+from lm.files.settings import Settings
 
 Scaled = tuple[np.ndarray, float]
 """Frequencies, and the gain of sines and cosines."""

@@ -10,9 +10,9 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from lm.architecture import Architecture
-from lm.parameters import Parameters, assemble
-from lm.placement import Placement
-from lm.transformer import Transformer
+from lm.devices.placement import Placement
+from lm.model.parameters import Parameters, assemble
+from lm.model.transformer import Transformer
 
 # The logits of about this many pairs of a position and a token exist at a time: 512 MB.
 _LOGITS_AT_ONCE = 2**27

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import tokenizers
 
-from lm.chat import special_tokens
 from lm.errors import ModelError
-from lm.hub import TOKENIZER_FILES, ModelFiles
-from lm.settings import Settings, to_json
-from lm.tokenizer import Tokenizer
+from lm.files.chat import special_tokens
+from lm.files.hub import TOKENIZER_FILES, ModelFiles
+from lm.files.settings import Settings, to_json
+from lm.files.tokenizer import Tokenizer
 
 _END = "<|endoftext|>"
 

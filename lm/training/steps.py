@@ -10,10 +10,10 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint.checkpoint_managers import LatestN
 
 from lm.architecture import Architecture
+from lm.devices.placement import Placement
 from lm.errors import ModelError
-from lm.parameters import Parameters, weight_shapes
-from lm.placement import Placement
-from lm.training import layout
+from lm.files import training_folder as layout
+from lm.model.parameters import Parameters, weight_shapes
 from lm.training.optimizer import State
 from lm.weights import fingerprint_files
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from analysis import measure
-from experiments.store import RunFolder
+from experiments.storage.writer import RunFolder
 
 
 def write_run(path, rows, metrics, cells=None, max_new_tokens=60):

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import verdicts
 from benchmarks.gpu.agreement import Texts
-from lm.attention import fused
+from lm.devices import fused
 
 
 def check(out):

@@ -14,9 +14,9 @@ import lm
 from benchmarks import shapes
 from benchmarks.gpu.weights import random_model
 from benchmarks.h100.hlo import Program
-from decoding import scan
+from decoding.engine import scan
 from lm import scoring
-from lm.placement import Placement
+from lm.devices.placement import Placement
 
 LAYERS = 2
 ONE_DEVICE = ["qwen3-8b-1024+4096", "qwen3-8b-prompt-16384", "qwen3-8b-scoring-5120", "qwen3-8b-beam-16"]

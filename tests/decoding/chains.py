@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 
-from decoding import Context, Vocabulary, chain, parse
+from decoding import Context, Vocabulary, parse
+from decoding.strategies import chain
 
 
 class Letters:

@@ -1,0 +1,63 @@
+"""Tests each cell against its baseline."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import AnalysisError, unknown
+from analysis.keys import CELL, HUMAN, KEY
+from analysis.runs.results import Results, likest
+from analysis.statistics.estimate import Estimate
+from analysis.statistics.intervals import difference
+from analysis.statistics.resampling import Values
+
+_COLUMNS = [*KEY, "baseline", "metric", "difference", "ci_low", "ci_high", "p", "p_holm", "paired"]
+
+
+def differences(results: Results, baseline: str | None) -> pd.DataFrame:
+    """Each cell minus its baseline, in every measure. Holm's correction spans all the rows."""
+    found = {(*(row[key] for key in KEY), row["measure"]): row for row in results.estimates.to_dict("records")}
+    rows = []
+    for cell, base in _pairs(results, baseline):
+        for measure in results.measures:
+            first, second = (found.get((*(side[key] for key in KEY), measure)) for side in (cell, base))
+            if first is None or second is None or np.isnan(gap := first["value"] - second["value"]):
+                continue
+            paired = first["prompt_ids"] == second["prompt_ids"]
+            test = difference(
+                Estimate.stored(first), Estimate.stored(second), paired=paired, is_share=first["is_share"]
+            )
+            rows.append([*(cell[key] for key in KEY), results.label(base), measure, gap, *test, np.nan, paired])
+    frame = pd.DataFrame(rows, columns=_COLUMNS).astype({"p": float})
+    tested = frame["p"].notna()
+    frame.loc[tested, "p_holm"] = holm(frame["p"][tested].to_numpy())
+    return frame
+
+
+def holm(p: Values) -> Values:
+    """Adjust p-values so that the chance of any false finding among them is at most the level."""
+    order = np.argsort(p, kind="stable")
+    adjusted = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(1, adjusted)[np.argsort(order)]
+
+
+def _pairs(results: Results, baseline: str | None) -> Iterator[tuple[Any, Any]]:
+    """A cell's baseline has the named value, and where possible the cell's own in the other keys."""
+    cells = results.estimates.drop_duplicates(KEY).to_dict("records")
+    strategies = [cell["strategy"] for cell in cells]
+    baseline = baseline or (HUMAN if HUMAN in strategies else strategies[0])
+    named = None if baseline in strategies else re.fullmatch(r"(run|model|variant|strategy)=(.*)", baseline, re.S)
+    key, value = named.groups() if named else ("strategy", baseline)
+    if not (candidates := [cell for cell in cells if cell[key] == value]):
+        raise AnalysisError(f"baseline: {unknown(key, value, (cell[key] for cell in cells))}")
+    for cell in cells:
+        if cell["strategy"] == HUMAN and (key != "strategy" or value == HUMAN):
+            continue
+        alike = [other for other in candidates if all(other[k] == cell[k] for k in CELL if k != key)]
+        if (options := alike or (candidates if key == "strategy" else [])) and (
+            base := likest(options, cell)
+        ) is not cell:
+            yield cell, base

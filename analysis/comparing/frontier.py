@@ -1,0 +1,50 @@
+"""The cells that no other beats in both quality and diversity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.keys import HUMAN, KEY
+from analysis.runs.results import Results
+
+# The defaults: the first of each that was measured.
+_QUALITY = ("accuracy", "pass@1", "coherence", "perplexity", "mauve")
+_DIVERSITY = (
+    *(f"self_bleu{n}" for n in (4, 3, 5, 2, 1)),
+    *("sample_self_bleu4", "unique_samples", "diversity", "diversity_simctg"),
+    *(f"distinct_{n}" for n in (2, 3, 4, 1)),
+)
+
+
+def axes(results: Results, quality: str | None, diversity: str | None) -> tuple[str, str] | None:
+    """The two measures, or None if one was neither given nor has a default among those measured."""
+
+    def choose(given: str | None, defaults: Sequence[str]) -> str | None:
+        valued = set(results.estimates.dropna(subset="value")["metric"])
+        if (name := given or next((name for name in defaults if name in valued), None)) is None:
+            return None
+        if not (first := results.one(name).iloc[0])["direction"]:
+            raise AnalysisError(f"neither more nor less {name} is better, so it cannot span a frontier")
+        return str(first["measure"])
+
+    first, second = choose(quality, _QUALITY), choose(diversity, _DIVERSITY)
+    if first and first == second:
+        raise AnalysisError(f"a frontier needs two metrics, and {first} is both the quality and the diversity")
+    return (first, second) if first and second else None
+
+
+def frontier(results: Results, measures: tuple[str, str] | None) -> pd.DataFrame:
+    """The cells that have both values, and whether each is on the frontier of its model and variant."""
+    if measures is None:
+        return pd.DataFrame(columns=[*KEY, "on_frontier"])
+    first, second = (results.one(measure).dropna(subset="value") for measure in measures)
+    points = first[[*KEY, "value"]].merge(second[[*KEY, "value"]], on=KEY).set_axis([*KEY, *measures], axis=1)
+    points["on_frontier"] = False
+    signs = [results.one(measure)["direction"].iloc[0] for measure in measures]
+    for _, rivals in points[points["strategy"] != HUMAN].groupby(["model", "variant"]):
+        merits = rivals[list(measures)].to_numpy() * signs
+        beaten = [np.any((merits >= own).all(axis=1) & (merits > own).any(axis=1)) for own in merits]
+        points.loc[rivals.index, "on_frontier"] = np.logical_not(beaten)
+    return points

@@ -1,0 +1,82 @@
+"""The base classes of a user's own metrics."""
+
+import inspect
+import math
+import numbers
+import re
+import traceback
+from typing import Any, ClassVar
+
+import numpy as np
+
+from analysis.errors import AnalysisError
+from analysis.metrics.base.metric import Metric
+from analysis.metrics.base.texts import Texts
+from analysis.statistics.estimate import Estimate, of_corpus, of_mean
+
+
+class CustomMetric:
+    name: ClassVar[str]
+    """The name in a config: the class's name in snake case."""
+    direction: ClassVar[int] = 0
+    """1 if more means better or more diverse text, -1 if less does."""
+    decimals: ClassVar[int] = 3
+
+    def __init_subclass__(cls) -> None:
+        cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+
+    def __call__(self, given: Any, /) -> Any:
+        raise NotImplementedError("it defines no __call__")
+
+    def describe(self) -> Metric:
+        summary = inspect.cleandoc(self.__doc__ or "").partition("\n")[0]
+        share = getattr(self, "is_share", False)
+        return Metric(
+            self._estimate,
+            self.name,
+            self.decimals,
+            reads=(),
+            is_percent=share,
+            is_share=share,
+            direction=self.direction,
+            summary=summary,
+        )
+
+    def _estimate(self, texts: Texts) -> Estimate:
+        raise NotImplementedError
+
+    def _number(self, given: Any) -> float:
+        try:
+            value = self(given)
+            if value is not None and (not isinstance(value, numbers.Real | np.bool_) or math.isinf(value)):
+                raise TypeError(f"it must return a finite number or None, not {repr(value)[:60]}")
+        except Exception as error:
+            own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+            place = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+            raise AnalysisError(f"the metric {self.name}{place} failed with {type(error).__name__}: {error}") from error
+        return math.nan if value is None else float(value)
+
+
+class TextMetric(CustomMetric):
+    """A mean over texts. `__call__` takes one row, with its columns as attributes, and gives a number or None."""
+
+    is_share: ClassVar[bool] = False
+    """Whether the numbers are True or False, and the mean a percentage."""
+
+    def _estimate(self, texts: Texts) -> Estimate:
+        values = np.array([self._number(row) for row in texts.rows.itertuples(index=False)])
+        if self.is_share and ((values < 0) | (values > 1)).any():
+            raise AnalysisError(f"the metric {self.name} is a share, so its values must be from 0 to 1")
+        unknown = int(np.isnan(values).sum())
+        note = f"{unknown} of {len(texts)} texts have no value" * bool(unknown)
+        return of_mean(texts, values, "no text has a value", note)
+
+
+class CorpusMetric(CustomMetric):
+    """A number for many texts together. `__call__` takes a DataFrame: a cell's rows, and then 320 subsets of them."""
+
+    def _estimate(self, texts: Texts) -> Estimate:
+        values = [self._number(texts.rows[member > 0]) if member.any() else math.nan for member in texts.members.T]
+        if math.isnan(values[0]):
+            return Estimate.missing(len(texts), "the metric gave no value")
+        return of_corpus(texts, np.array(values))

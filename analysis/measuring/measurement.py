@@ -1,0 +1,145 @@
+"""Evaluates metrics over the cells of a run."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xxhash
+
+from analysis.errors import AnalysisError
+from analysis.keys import CELL, HUMAN
+from analysis.measuring.custom import CustomMetric
+from analysis.metrics.accuracy import given_answers
+from analysis.metrics.base.answers import Task
+from analysis.metrics.base.metric import Metric
+from analysis.metrics.base.texts import Texts, reach
+from analysis.metrics.catalogue import find_metric
+from analysis.statistics.estimate import RESAMPLING, Estimate, join
+from analysis.statistics.intervals import interval
+
+METRICS_CSV = [*CELL, "metric", "scorer", "value", "ci_low", "ci_high", "n", "note"]
+_ABSENT = {
+    "finish_reason": "given text has no finish reason",
+    "kept_size": "only sampled text has a kept set",
+    "kept_mass": "only sampled text has a kept set",
+    "accepted": "no draft model proposed tokens",
+}
+
+
+class Measurements(NamedTuple):
+    estimates: pd.DataFrame
+    """One row a cell, metric and scorer, with all that tables and comparisons need."""
+    texts: pd.DataFrame
+    """One row a text, with a column for each metric that has per-text values."""
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        """The content of `metrics.csv`."""
+        return self.estimates[METRICS_CSV]
+
+
+def measure(
+    generations: pd.DataFrame,
+    metrics: Iterable[str | type[CustomMetric]],
+    *,
+    answer_pattern: str | None = None,
+    confidence: float = 0.9,
+) -> Measurements:
+    """Evaluate `metrics` on each cell of `generations`, a table with the columns of a run's `generations/`.
+
+    Only the cell's key and the columns that the metrics read are required. Metrics of answers read `answer`, and
+    MAUVE reads `features`. A column such as `logprobs:gpt2` holds the output of another model than the cell's.
+    """
+    chosen = {
+        entry if isinstance(entry, str) else entry.name: find_metric(entry)
+        if isinstance(entry, str)
+        else entry().describe()
+        for entry in metrics
+    }
+    return measure_with(generations, chosen, Task(answer_pattern, confidence))
+
+
+def measure_with(generations: pd.DataFrame, metrics: Mapping[str, Metric], task: Task) -> Measurements:
+    estimates, per_text = [], []
+    for texts in _cells(generations, task):
+        cell = _describe_cell(texts)
+        own: dict[str, Any] = {}
+        for name, metric in metrics.items():
+            for scorer, suffix, seen in _under_each_scorer(texts, metric):
+                estimate = _estimate(seen, metric)
+                estimates.append({**cell, "metric": name, "scorer": scorer, **_describe(estimate, metric)})
+                own |= {} if estimate.per_text is None else {name + suffix: estimate.per_text}
+        if any("answer" in metric.reads for metric in metrics.values()) and "text" in texts.rows:
+            own["given_answer"] = given_answers(texts)
+        per_text.append(texts.rows[[*CELL, "prompt_id", "sample"]].join(pd.DataFrame(own, index=texts.rows.index)))
+    return Measurements(pd.DataFrame(estimates), pd.concat(per_text, ignore_index=True))
+
+
+def _cells(generations: pd.DataFrame, task: Task) -> Iterator[Texts]:
+    if generations.empty or not set(CELL) <= set(generations.columns):
+        raise AnalysisError(f"measuring needs one or more rows, with the columns {', '.join(CELL)}")
+    rows = generations.reset_index(drop=True)
+    if "prompt_id" not in rows:
+        rows["prompt_id"] = rows.groupby([*CELL, *rows.filter(["sample"])], dropna=False).cumcount()
+    if "sample" not in rows:
+        rows["sample"] = rows.groupby([*CELL, "prompt_id"], dropna=False).cumcount()
+    if (repeated := rows.duplicated([*CELL, "prompt_id", "sample"])).any():
+        first = rows[repeated].iloc[0]
+        raise AnalysisError(f"{first['strategy']} has sample {first['sample']} of prompt {first['prompt_id']} twice")
+    cells = dict(iter(rows.groupby(CELL, sort=False, dropna=False)))
+    for (model, variant, _), own in cells.items():
+        human = cells.get((model, variant, HUMAN))
+        yield Texts(own, None if human is None else Texts(human), task)
+
+
+def _under_each_scorer(texts: Texts, metric: Metric) -> Iterator[tuple[str, str, Texts]]:
+    """Each scorer's name, the suffix of its column, and the texts with that column in the place of the model's own."""
+    if (column := metric.scored) is None:
+        yield "", "", texts
+        return
+    others = [name for name in texts.rows.columns if name.startswith(f"{column}:")]
+    if column in texts.rows or not others:
+        yield texts.rows["model"].iloc[0], "", texts
+
+    def swapped(own: Texts, other: str) -> Texts:
+        reference = own.reference and swapped(own.reference, other)
+        return dataclasses.replace(own, rows=own.rows.assign(**{column: own.rows[other]}), reference=reference)
+
+    for other in others:
+        yield other.partition(":")[2], other.removeprefix(column), swapped(texts, other)
+
+
+def _estimate(texts: Texts, metric: Metric) -> Estimate:
+    for column in metric.reads:
+        if column not in texts.rows:
+            raise AnalysisError(f"{metric.heading} needs the column {column!r}")
+        if absent := int(texts.rows[column].isna().sum()):
+            return Estimate.missing(len(texts), _ABSENT.get(column, f"{absent} of {len(texts)} texts have no {column}"))
+    return metric.compute(texts)
+
+
+def _describe(estimate: Estimate, metric: Metric) -> dict[str, Any]:
+    low, high, note = interval(estimate, metric)
+    return {
+        "value": estimate.value,
+        "ci_low": low,
+        "ci_high": high,
+        "n": estimate.n,
+        "note": join(estimate.note, note),
+        **{name: getattr(metric, name) for name in ("heading", "decimals", "is_percent", "is_share", "direction")},
+        "ideal": float("nan") if metric.ideal is None else metric.ideal,
+        **{name: getattr(estimate, name) for name in RESAMPLING},
+    }
+
+
+def _describe_cell(texts: Texts) -> dict[str, Any]:
+    """The cell's key, and what tells whether another cell is like it."""
+    prompts = texts.rows.drop_duplicates("prompt_id").sort_values("prompt_id")
+    return {
+        **{key: texts.rows[key].iloc[0] for key in CELL},
+        "texts": len(texts),
+        "reach": reach(texts.lengths) if "tokens" in texts.rows else 0,
+        "prompt_ids": xxhash.xxh3_64_hexdigest(repr(prompts["prompt_id"].tolist()).encode()),
+        "prompt_texts": xxhash.xxh3_64_hexdigest(repr(list(prompts.get("prompt", ()))).encode()),
+    }

@@ -1,0 +1,33 @@
+"""What is known of a metric beside its values."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+from analysis.metrics.base.texts import Texts
+from analysis.statistics.estimate import Estimate
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A pure function of a cell's stored generations, and how to bound, rank and show it."""
+
+    compute: Callable[[Texts], Estimate]
+    heading: str
+    decimals: int = 2
+    reads: tuple[str, ...] = ("tokens",)
+    """The columns that it needs. Where one is null, the value is missing."""
+    scored: str | None = None
+    """The one of them that holds a model's output. The metric is taken under each model that gave such a column."""
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    is_percent: bool = False
+    """Stored as a fraction, shown as a percentage."""
+    is_share: bool = False
+    """The share of texts or prompts that have some property."""
+    is_exponential: bool = False
+    """The exponential of a mean."""
+    direction: int = 0
+    """1 if more means better or more diverse text, -1 if less does."""
+    ideal: float | None = None
+    """The value to aim for, where that is not the human one."""
+    summary: str = ""

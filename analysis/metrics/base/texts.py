@@ -1,0 +1,95 @@
+"""What a metric is given."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from analysis.metrics.base.answers import Task
+from analysis.statistics.resampling import subsets
+
+Ids = NDArray[np.int64]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    """The stored generations of one cell, a row each."""
+
+    rows: pd.DataFrame
+    reference: "Texts | None" = None
+    """The human texts of the same model and variant."""
+    task: Task = dataclasses.field(default_factory=Task)
+    memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def tokens(self) -> list[Ids]:
+        """Each continuation's ids, less a final end-of-sequence id."""
+        reasons = self.rows.get("finish_reason", [None] * len(self))
+        ended = [isinstance(reason, str) and reason == "eos" for reason in reasons]
+        return [
+            np.asarray(ids[: len(ids) - eos], np.int64) for ids, eos in zip(self.rows["tokens"], ended, strict=True)
+        ]
+
+    @functools.cached_property
+    def lengths(self) -> Ids:
+        return np.array([len(ids) for ids in self.tokens])
+
+    @functools.cached_property
+    def prompt(self) -> Ids:
+        """Each text's prompt, numbered from 0 in the order of their ids."""
+        return np.unique(self.rows["prompt_id"], return_inverse=True)[1]
+
+    @functools.cached_property
+    def prompts(self) -> int:
+        return int(self.prompt.max()) + 1
+
+    @functools.cached_property
+    def by_prompt(self) -> list[Ids]:
+        """The positions of each prompt's texts."""
+        return np.split(np.argsort(self.prompt, kind="stable"), np.cumsum(np.bincount(self.prompt))[:-1])
+
+    @functools.cached_property
+    def by_sample(self) -> list[Ids]:
+        """The positions of the texts with each sample index, for the indices that the most prompts have."""
+        samples, counts = np.unique(self.rows["sample"], return_counts=True)
+        return [np.flatnonzero(self.rows["sample"] == sample) for sample in samples[counts == counts.max()]]
+
+    @functools.cached_property
+    def members(self) -> NDArray[np.float32]:
+        """1 where a text is in a subset of the prompts, as [texts, 1 + SUBSETS]. The first holds every text."""
+        return subsets(self.prompts)[self.prompt].astype(np.float32)
+
+    def note_empty(self, policy: str) -> str:
+        """Count the empty texts and say what a metric did with them."""
+        empty = int((self.lengths == 0).sum())
+        return f"{empty} of {len(self)} texts empty, {policy}" if empty else ""
+
+    def note_surplus(self) -> str:
+        """Count the texts that `by_sample` leaves out."""
+        surplus = len(self) - sum(map(len, self.by_sample))
+        return f"{surplus} samples left out, which only some prompts have" if surplus else ""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def once_per_cell(function: Callable[Concatenate[Texts, P], T]) -> Callable[Concatenate[Texts, P], T]:
+    """Keep a result that several metrics need, for as long as the cell is measured."""
+
+    def remembered(texts: Texts, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (key := (function, *args, *kwargs.items())) not in texts.memo:
+            texts.memo[key] = function(texts, *args, **kwargs)
+        return texts.memo[key]
+
+    return remembered
+
+
+def reach(lengths: ArrayLike) -> int:
+    """How long texts get: the length that 95% of them keep to. Encoding a text anew can take it past its cap."""
+    return int(np.quantile(np.asarray(lengths), 0.95, method="higher"))

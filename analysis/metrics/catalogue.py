@@ -1,0 +1,95 @@
+"""The built-in metrics, by name."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from analysis.errors import AnalysisError, unknown
+from analysis.metrics import accuracy, distinct, likelihood, mauve, repetition, self_bleu, trace, words, zipf
+from analysis.metrics.base.metric import Metric
+
+_FRACTION, _POSITIVE = (0.0, 1.0), (0.0, math.inf)
+_WORDS, _ANSWERS = ("text",), ("text", "answer")
+
+_fraction: Callable[..., Metric] = partial(Metric, decimals=3, bounds=_FRACTION)
+_percent: Callable[..., Metric] = partial(Metric, decimals=1, bounds=_FRACTION, is_percent=True)
+_share: Callable[..., Metric] = partial(_percent, is_share=True)
+_success: Callable[..., Metric] = partial(_share, reads=_ANSWERS, direction=1, ideal=1.0)
+
+
+def _under_a_model(column: str) -> dict[str, Any]:
+    return {"reads": (column,), "scored": column}
+
+
+def _pass_at(k: int) -> Metric:
+    return _success(partial(accuracy.pass_at, k=k), f"pass@{k}")
+
+
+METRICS: dict[str, Metric] = {
+    "perplexity": Metric(
+        likelihood.perplexity,
+        "Perplexity",
+        bounds=(1.0, math.inf),
+        is_exponential=True,
+        direction=-1,
+        **_under_a_model("logprobs"),
+    ),
+    "coherence": Metric(
+        likelihood.coherence, "Coherence", bounds=(-math.inf, 0.0), direction=1, **_under_a_model("logprobs")
+    ),
+    "mauve": _fraction(mauve.mauve, "MAUVE", direction=1, ideal=1.0, **_under_a_model("features")),
+    **{
+        f"self_bleu{n}": _fraction(partial(self_bleu.self_bleu, order=n), f"Self-BLEU{n}", direction=-1)
+        for n in range(1, 6)
+    },
+    **{
+        f"{count.__name__}_{n}": _fraction(partial(count, order=n), f"{count.__name__.capitalize()}-{n}", direction=1)
+        for count in (distinct.distinct, distinct.singleton)
+        for n in range(1, 5)
+    },
+    "zipf": Metric(zipf.zipf, "Zipf", bounds=_POSITIVE, direction=-1),
+    "repetition": _share(repetition.repetition, "Repetition", direction=-1),
+    "repetition_degen": _share(repetition.repetition_degen, "Degen rep.", direction=-1),
+    "loop_start": Metric(repetition.loop_start, "Loop start", 1, bounds=_POSITIVE, direction=1),
+    **{f"rep_{n}": _percent(partial(words.rep, order=n), f"Rep-{n}", reads=_WORDS, direction=-1) for n in (2, 3, 4)},
+    "diversity": _percent(words.diversity, "Diversity", reads=_WORDS, direction=1),
+    "diversity_simctg": _percent(words.diversity_simctg, "SimCTG diversity", decimals=2, reads=_WORDS, direction=1),
+    "sample_self_bleu4": _fraction(self_bleu.sample_self_bleu4, "Sample Self-BLEU4", direction=-1),
+    "unique_samples": _percent(distinct.unique_samples, "Unique samples", direction=1),
+    "length": Metric(trace.length, "Length", 1, bounds=_POSITIVE),
+    "eos_rate": _share(trace.eos_rate, "Ended", reads=("finish_reason",)),
+    "entropy": Metric(trace.entropy, "Entropy", bounds=_POSITIVE, **_under_a_model("entropy")),
+    "kept_size": Metric(trace.kept_size, "Kept tokens", 1, reads=("kept_size",), bounds=(1.0, math.inf)),
+    "kept_mass": _percent(trace.kept_mass, "Kept mass", reads=("kept_mass",)),
+    "acceptance_rate": _percent(trace.acceptance_rate, "Accepted", reads=("accepted",), direction=1),
+    "accuracy": _success(accuracy.accuracy, "Accuracy"),
+    "pass@1": _pass_at(1),
+    "majority_vote": _success(accuracy.majority_vote, "Majority vote"),
+    "confident_wrong": _share(
+        accuracy.confident_wrong,
+        "Confident, wrong",
+        reads=(*_ANSWERS, "answer_prob"),
+        scored="answer_prob",
+        direction=-1,
+        ideal=0.0,
+    ),
+}
+
+
+def samples_needed(name: str) -> int:
+    """The fewest samples of a prompt with which a built-in metric has a value."""
+    if match := re.fullmatch(r"pass@([1-9][0-9]{0,6})", name):
+        return int(match[1])
+    return 2 if name in ("sample_self_bleu4", "unique_samples") else 1
+
+
+def find_metric(name: str, own: Mapping[str, Metric] | None = None) -> Metric:
+    """Look a metric up among the built-in ones and a user's `own`."""
+    known = METRICS | dict(own or {})
+    if name in known:
+        return known[name]
+    if (k := samples_needed(name)) > 1:
+        return _pass_at(k)
+    raise AnalysisError(unknown("metric", name, known))

@@ -1,0 +1,126 @@
+"""95% intervals for one value and for a difference. The prompt is the unit, so its samples count as one draw."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from analysis.metrics.base.metric import Metric
+from analysis.statistics.estimate import Estimate
+from analysis.statistics.resampling import Values, jackknife_variance, quarters, subset_variance
+
+_TAIL = 0.025
+_ROUNDING = 1e-9  # a relative spread below this is the rounding of sums
+
+
+class Interval(NamedTuple):
+    low: float = math.nan
+    high: float = math.nan
+    note: str = ""
+
+
+class Difference(NamedTuple):
+    low: float = math.nan
+    high: float = math.nan
+    p: float = math.nan
+
+
+def interval(estimate: Estimate, metric: Metric) -> Interval:
+    """Bounds on the metric's expectation over as many prompts."""
+    if not math.isfinite(estimate.value):
+        return Interval()
+    if metric.is_share:
+        return _share(estimate)
+    variance, freedom = _variance(estimate)
+    if not math.isfinite(variance):
+        return Interval(note="too few prompts for an interval")
+    value, (least, most) = estimate.value, metric.bounds
+    if variance <= (_ROUNDING * value) ** 2:
+        # No prompt differed. Up to this share of prompts could, and by as much as the metric allows.
+        unseen = 1 - _TAIL ** (1 / estimate.prompts)
+        low, high = (value + unseen * (end - value) if math.isfinite(end) else value for end in (least, most))
+        return Interval(low, high)
+    if estimate.left_out is None:
+        # Four times the prompts halve the skewness.
+        low, high = _student(value, variance, freedom, _skewness(quarters(np.asarray(estimate.on_subsets))) / 2)
+    else:
+        scale, unscale = (np.log, np.exp) if metric.is_exponential else (np.asarray, np.asarray)
+        left_out = scale(estimate.left_out)
+        skewness = -_skewness(left_out) / math.sqrt(len(left_out))
+        low, high = unscale(_student(float(scale(value)), jackknife_variance(left_out), freedom, skewness))
+    return Interval(float(max(low, least)), float(min(high, most)))
+
+
+def difference(first: Estimate, second: Estimate, *, paired: bool, is_share: bool) -> Difference:
+    """Bounds on `first` minus `second`, and the two-sided p-value of no difference."""
+    gap = first.value - second.value
+    if not paired:
+        (a, freedom_a), (b, freedom_b) = (_share_variance(e) if is_share else _variance(e) for e in (first, second))
+        variance, freedom = a + b, min(freedom_a, freedom_b)
+    elif first.left_out is not None and second.left_out is not None:
+        left_out, count = first.left_out - second.left_out, len(first.left_out)
+        variance, freedom = jackknife_variance(left_out), min(first.prompts, second.prompts) - 1
+        if is_share and count > 1:
+            # Bonett and Price (2012): one more disagreement each way, so that a few prompts prove nothing.
+            gaps = count * gap - (count - 1) * left_out
+            widest = np.abs(gaps).max()
+            gaps = np.append(gaps, np.array([-1, 1]) * (widest if widest > _ROUNDING else 1))
+            gap, variance, freedom = gaps.mean(), gaps.var(ddof=1) / len(gaps), count + 1
+    elif first.on_subsets is not None and second.on_subsets is not None:
+        variance, freedom = subset_variance(first.on_subsets - second.on_subsets, first.prompts)
+        variance += first.noise + second.noise
+    else:
+        return Difference()
+    if not (math.isfinite(gap) and math.isfinite(variance) and freedom > 0):
+        return Difference()
+    if (error := math.sqrt(variance)) <= (noise := _ROUNDING * max(abs(first.value), abs(second.value))):
+        # Every prompt differs by the same amount, which leaves only a sign test.
+        return Difference(gap, gap, 1.0 if abs(gap) <= noise else 2.0 ** (1 - min(first.prompts, second.prompts)))
+    reach = _quantile(freedom) * error
+    return Difference(gap - reach, gap + reach, float(2 * special.stdtr(freedom, -abs(gap) / error)))
+
+
+def _variance(estimate: Estimate) -> tuple[float, float]:
+    """NaN where there are too few prompts."""
+    if estimate.prompts < 2 or estimate.on_subsets is None:
+        return math.nan, 0
+    if estimate.left_out is None:
+        variance, freedom = subset_variance(estimate.on_subsets, estimate.prompts)
+        return variance + estimate.noise, freedom
+    return jackknife_variance(estimate.left_out), estimate.prompts - 1
+
+
+def _student(value: float, variance: float, freedom: float, skewness: float) -> tuple[float, float]:
+    """Student's interval, with the side of the longer tail extended by a Cornish-Fisher term."""
+    t, error = _quantile(freedom), math.sqrt(variance)
+    shift = skewness * (2 * t**2 + 1) / 6
+    return value - (t - min(shift, 0)) * error, value + (t + max(shift, 0)) * error
+
+
+def _skewness(values: Values) -> float:
+    return float(((values - values.mean()) ** 3).mean() / values.var() ** 1.5) if values.var() else 0.0
+
+
+def _share(estimate: Estimate) -> Interval:
+    centre, variance = _agresti_coull(estimate)
+    reach = special.ndtri(1 - _TAIL) * math.sqrt(variance)
+    return Interval(max(0.0, centre - reach), min(1.0, centre + reach))
+
+
+def _share_variance(estimate: Estimate) -> tuple[float, float]:
+    return (_agresti_coull(estimate)[1], math.inf) if estimate.prompts else (math.nan, 0)
+
+
+def _agresti_coull(estimate: Estimate) -> tuple[float, float]:
+    """A share's centre and variance, at the number of independent texts that its variance over prompts implies."""
+    share, size = estimate.value, float(estimate.prompts)
+    if 0 < share < 1 and (variance := _variance(estimate)[0]) >= 0:
+        size = float(np.clip(share * (1 - share) / max(variance, 1e-300), size, estimate.n))
+    added = special.ndtri(1 - _TAIL) ** 2
+    centre = (share * size + added / 2) / (size + added)
+    return centre, centre * (1 - centre) / (size + added)
+
+
+def _quantile(freedom: float) -> float:
+    return float(special.stdtrit(freedom, 1 - _TAIL))

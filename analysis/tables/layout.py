@@ -1,0 +1,99 @@
+"""A table of text, and its forms for a terminal, Markdown and LaTeX."""
+
+import dataclasses
+import io
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from analysis.text.plain_text import latex, markdown, one_line
+
+_UNBOUNDED = 100_000
+
+
+class Entry(NamedTuple):
+    text: str
+    interval: str = ""
+    is_best: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    title: str
+    headings: Sequence[str]
+    labels: int
+    """How many of the first columns hold words. The others hold numbers."""
+    rows: Sequence[Sequence[Entry]]
+    notes: Sequence[str] = ()
+
+    def terminal(self, width: int | None = None, styled: bool = False) -> str:
+        """Intervals go on lines of their own where `width` is too little. A label or a number is never cut short."""
+        out = io.StringIO()
+        console = Console(file=out, width=_UNBOUNDED, force_terminal=styled, emoji=False, highlight=False)
+        table = self._rich_table(" ")
+        if width and console.measure(table).maximum > width:
+            table = self._rich_table("\n")
+        console.print(*[Text(one_line(self.title), "italic")] * bool(self.title), table)
+        return "\n".join([*map(str.rstrip, out.getvalue().splitlines()), *map(one_line, self.notes)]) + "\n"
+
+    def markdown(self) -> str:
+        def cell(entry: Entry) -> str:
+            return f"{'**' * entry.is_best}{markdown(entry.text)}{'**' * entry.is_best} {entry.interval}".rstrip()
+
+        rule = ["---"] * self.labels + ["--:"] * (len(self.headings) - self.labels)
+        lines = [map(markdown, self.headings), rule, *(map(cell, row) for row in self.rows)]
+        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return "\n\n".join(filter(None, [markdown(self.title), table, *map(markdown, self.notes)])) + "\n"
+
+    def latex(self) -> str:
+        """A `tabular` for the package booktabs. The title and the notes are comments, for the caption's author."""
+
+        def cell(entry: Entry) -> str:
+            text = rf"\textbf{{{latex(entry.text)}}}" if entry.is_best else latex(entry.text)
+            return rf"{text} {{\scriptsize {entry.interval}}}" if entry.interval else text
+
+        head, *body = (
+            " & ".join(line) + r" \\" for line in [map(latex, self.headings), *(map(cell, r) for r in self.rows)]
+        )
+        columns = "l" * self.labels + "r" * (len(self.headings) - self.labels)
+        comments = [f"% {one_line(line)}" for line in (self.title, *self.notes) if line]
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+        return "\n".join([*comments, *lines, r"\end{tabular}"]) + "\n"
+
+    def _rich_table(self, gap: str) -> Table:
+        columns = (
+            Column(Text(one_line(heading)), justify="left" if index < self.labels else "right", no_wrap=True)
+            for index, heading in enumerate(self.headings)
+        )
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for row in self.rows:
+            table.add_row(
+                *(
+                    Text.assemble((one_line(text), "bold" * is_best), (interval and gap + interval, "dim"))
+                    for text, interval, is_best in row
+                )
+            )
+        return table
+
+
+def scaled(values: Any, style: Any) -> Any:
+    """With a fraction as a percentage, if the metric is shown as one. `style` is a row of its estimates."""
+    return values * (100 if style["is_percent"] else 1)
+
+
+def number(value: float, style: Any, sign: str = "") -> str:
+    """A metric's value as tables show it."""
+    return "n/a" if math.isnan(value) else f"{scaled(value, style):{sign}z.{style['decimals']}f}"
+
+
+def bounds(low: float, high: float, style: Any) -> str:
+    return "" if math.isnan(low) else f"[{number(low, style)}, {number(high, style)}]"
+
+
+def heading(style: Any) -> str:
+    return str(style["heading"]) + " %" * bool(style["is_percent"])

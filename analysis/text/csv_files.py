@@ -1,0 +1,32 @@
+"""The CSV that we write, in which no text can become a spreadsheet formula."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.text.plain_text import printable
+
+# A spreadsheet may run a cell that starts with one of these. The apostrophe is here so that reading can undo it.
+_FORMULA = re.compile(r"\s*[=+\-@]|['\t\r]")
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet could take for a formula gets an apostrophe before it."""
+
+    def guarded(value: Any) -> Any:
+        return "'" * bool(_FORMULA.match(value)) + printable(value) if isinstance(value, str) else value
+
+    cells = [list(map(guarded, row)) for row in frame.to_numpy(object)]
+    return pd.DataFrame(cells, columns=list(map(guarded, frame.columns)), dtype=object).to_csv(
+        index=False, lineterminator="\n"
+    )
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """What `to_csv` wrote, with every cell as text."""
+    return pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False).map(
+        lambda cell: cell.removeprefix("'")
+    )

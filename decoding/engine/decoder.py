@@ -1,0 +1,185 @@
+"""The host's side of decoding: drive the compiled loop, apply stops, and collect each row."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from decoding.batching.batch import Batch, Group, map_rows
+from decoding.batching.protocol import LanguageModel, LookaheadModel
+from decoding.batching.sharding import Spread
+from decoding.engine import cache, compaction, scan
+from decoding.engine.generation import Copy, Generation
+from decoding.engine.host_state import Stop, View
+from decoding.engine.prompts import Prompts
+from decoding.errors import DecodingError
+from decoding.notation import Strategies, parse
+from decoding.search.method import method_of
+from decoding.strategies import chain
+from decoding.strategies.rule import Context, Logits
+from decoding.strategies.strategy import Strategy
+from decoding.strategies.vocabulary import Tokenizer, Vocabulary
+
+# Steps in one compiled call. Between calls the host applies stops, grows the cache, and can be interrupted.
+SEGMENT = 8
+
+
+def batch_kind(strategy: Strategy) -> Hashable:
+    """Strategies can share a batch if this is equal: all that have no search method, or else one structure."""
+    return strategy.search and jax.tree.structure(strategy)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """A model with the settings that all its batches share."""
+
+    model: LanguageModel
+    vocabulary: Vocabulary
+    helpers: Mapping[str, LanguageModel]
+    max_new_tokens: int
+    seed: int
+    eos_ids: Sequence[int]
+    stop: Stop | None = None
+    spread: Spread = dataclasses.field(default_factory=Spread)
+
+    def decode(
+        self,
+        prompts: Prompts,
+        copies: Sequence[Copy],
+        progress: Callable[[int, int], None] = lambda drawn, settled: None,
+    ) -> list[Generation]:
+        """Continue each prompt once for each of `copies`, which must be of one `batch_kind`.
+
+        Every few steps `progress` is told how many tokens became final, and how much of the batch's rows times
+        `max_new_tokens` is thereby behind us.
+        """
+        drawn = settled = 0
+        for view in self.segments(prompts, copies, SEGMENT):
+            now = int(view.count.sum()), view.settled
+            progress(now[0] - drawn, now[1] - settled)
+            drawn, settled = now
+        return view.generations()
+
+    def segments(self, prompts: Prompts, copies: Sequence[Copy], steps: int) -> Iterator[View]:
+        """Decode a batch, and show it after every `steps` steps.
+
+        An accelerator is kept one segment ahead of the host, so that it does not wait while stops are looked for. On
+        CPU the two share their cores, and a row that has stopped would only run for longer.
+        """
+        batch, method = self.batch(prompts, copies), method_of(copies[0].strategy)
+        sizes = self.stage_sizes(len(prompts.ids), copies)
+        state, slots = scan.start(batch, self.max_new_tokens, sizes[0]), sizes[0]
+        view = View(prompts, copies, self.max_new_tokens, self.eos_ids, self.stop)
+        unread: collections.deque[scan.News] = collections.deque()
+        most_unread = 1 if batch.spread.is_serial else 2
+        # Nothing is fetched before the first steps, so that they are compiled while the prompts are being read.
+        while view.active.any():
+            while len(unread) < most_unread and (step := view.step + len(unread) * steps) < self.max_new_tokens:
+                if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - step, sizes[-1]):
+                    prompts.forget()
+                    # Fewer rows are worth fewer stages.
+                    (batch, state), sizes = smaller, sizes[-1:]
+                needed = max(view.step, view.count.max()) + (len(unread) + 1) * steps * method.reach
+                sizes = [size for size in sizes if size >= needed] or sizes[-1:]
+                if sizes[0] != slots:
+                    state, slots = state._replace(caches=cache.grow(batch, state.caches, sizes[0])), sizes[0]
+                state, news = scan.advance(batch, state, steps, view.stopped)
+                unread.append(news)
+            view.update(unread.popleft(), state.trace)
+            yield view
+
+    def stage_sizes(self, prompts: int, copies: Sequence[Copy]) -> list[int]:
+        """The slots of a batch's caches, as they grow."""
+        method, rows = method_of(copies[0].strategy), prompts * len(copies)
+        sizes = cache.stage_sizes(rows * method.lanes, self.max_new_tokens, SEGMENT, method.reach)
+        lean = method.is_lean(self._models(copies), self.spread.over(prompts), rows * self.max_new_tokens)
+        return sizes[-1:] if lean else sizes
+
+    def first_stages(self, prompt: Sequence[int], strategy: Strategy) -> list[np.ndarray]:
+        """The logits after `prompt`, and after each rule in turn."""
+
+        def stages(own: Strategy, context: Context, logits: Logits) -> list[Logits]:
+            return chain.stages(own.rules, logits, context, chain.start(own.rules, context))
+
+        batch = self.batch(Prompts({0: prompt}), [Copy(strategy, 0)])
+        nothing = jnp.full((1, 1, 1), -1, jnp.int32)
+        rows = map_rows(batch, batch.groups[0], stages, nothing, jnp.int32(0), batch.models[0].first_logits(1))
+        return [np.asarray(row[0, 0]) for row in rows]
+
+    def batch(self, prompts: Prompts, copies: Sequence[Copy]) -> Batch:
+        """Prefill, and gather what the compiled loop needs."""
+        if not 0 <= self.seed < 2**32:
+            raise DecodingError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        method, models = method_of(copies[0].strategy), self._models(copies)
+        if method.looks_ahead and not all(isinstance(model, LookaheadModel) for model in models):
+            raise DecodingError(f"{method.name} needs models that offer the protocol decoding.LookaheadModel")
+        spread = self.spread.over(len(prompts.ids))
+        return Batch(
+            tuple(prompts.read_by(model, self.max_new_tokens, spread) for model in models),
+            prompts=jnp.asarray(prompts.tokens),
+            lengths=jnp.asarray(prompts.lengths),
+            prompt_ids=jnp.asarray(prompts.ids),
+            groups=group_copies(copies, self.vocabulary),
+            key=jax.random.key(np.uint32(self.seed), impl="threefry2x32"),
+            eos_ids=jnp.asarray(np.array(self.eos_ids, np.int32)),
+            max_new_tokens=jnp.int32(self.max_new_tokens),
+            spread=spread,
+        )
+
+    def _models(self, copies: Sequence[Copy]) -> list[LanguageModel]:
+        helper = method_of(copies[0].strategy).helper
+        if helper is not None and helper not in self.helpers:
+            raise DecodingError(f"{copies[0].strategy} needs the model {helper!r} among the helpers")
+        return [self.model] if helper is None else [self.model, self.helpers[helper]]
+
+
+def generate(
+    model: LanguageModel,
+    prompts: Sequence[Sequence[int]],
+    strategies: Strategies,
+    *,
+    max_new_tokens: int,
+    samples: int = 1,
+    seed: int = 0,
+    eos_ids: Sequence[int] = (),
+    tokenizer: Tokenizer | None = None,
+    helpers: Mapping[str, LanguageModel] | None = None,
+) -> list[Generation]:
+    """Continue every prompt `samples` times under every strategy, with all prompts in one batch.
+
+    The result is ordered by prompt, then strategy, then sample. A prompt's id is its position. `tokenizer` serves
+    rules that name tokens by their text, and `helpers` holds the amateur and draft models that strategies name.
+    """
+    copies = [Copy(strategy, sample) for strategy in parse(strategies) for sample in range(samples)]
+    if not (len(prompts) and copies and max_new_tokens > 0):
+        raise DecodingError("generate needs at least one prompt, strategy, sample and new token")
+    padded = Prompts(dict(enumerate(prompts)))
+    vocabulary = Vocabulary(padded.read_by(model, max_new_tokens).logits.shape[1], tokenizer)
+    decoder = Decoder(
+        model=model,
+        vocabulary=vocabulary,
+        helpers=helpers or {},
+        max_new_tokens=max_new_tokens,
+        seed=seed,
+        eos_ids=eos_ids,
+    )
+    batches = collections.defaultdict(list)
+    for copy in copies:
+        batches[batch_kind(copy.strategy)].append(copy)
+    rows = {(g.prompt_id, g.strategy, g.sample): g for batch in batches.values() for g in decoder.decode(padded, batch)}
+    return [rows[prompt_id, *copy] for prompt_id in range(len(prompts)) for copy in copies]
+
+
+def group_copies(copies: Sequence[Copy], vocabulary: Vocabulary) -> tuple[Group, ...]:
+    """Bind the rules, and stack the parameters of neighbouring copies that share a structure."""
+    strategies = dict.fromkeys(copy.strategy for copy in copies)
+    bound = {s: dataclasses.replace(s, rules=chain.bind(s.rules, vocabulary)) for s in strategies}
+    runs = itertools.groupby(
+        (Copy(bound[strategy], sample) for strategy, sample in copies),
+        key=lambda copy: (jax.tree.structure(copy), [np.shape(leaf) for leaf in jax.tree.leaves(copy)]),
+    )
+    return tuple(Group(*jax.tree.map(lambda *values: jnp.asarray(np.array(values)), *run)) for _, run in runs)

@@ -1,0 +1,81 @@
+"""The host's view of a batch in progress, with stops applied."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from decoding.batching.batch import FAULTS
+from decoding.engine.generation import Copy, FinishReason, Generation
+from decoding.engine.prompts import Prompts
+from decoding.engine.scan import News
+from decoding.errors import DecodingError
+from decoding.strategies.rule import Draw
+
+Stop = Callable[[NDArray[np.int32], NDArray[np.int32], int], int | None]
+"""Takes a prompt's ids, a continuation's, and how many of the latter it has passed before.
+
+Returns how many to keep if the continuation must stop, else None.
+"""
+
+
+class View:
+    def __init__(
+        self, prompts: Prompts, copies: Sequence[Copy], max_new_tokens: int, eos_ids: Sequence[int], stop: Stop | None
+    ) -> None:
+        self._prompts, self._copies = prompts, copies
+        self._max_new_tokens, self._eos_ids, self._stop = max_new_tokens, eos_ids, stop
+        self.count = np.zeros((len(prompts.ids), len(copies)), np.int32)
+        self._tokens = np.zeros((*self.count.shape, max_new_tokens), np.int32)
+        self.stopped = np.zeros(self.count.shape, bool)
+        self.step, self.active = 0, ~self.stopped & (prompts.ids >= 0)[:, None]
+
+    def update(self, news: News, trace: Draw) -> None:
+        """Take in what some steps brought. `trace` stays on the device, and may be further on than `news`."""
+        host, self._trace = jax.device_get(news), trace
+        grown = (host.length > self.count) & ~self.stopped
+        before, self.count = self.count, np.where(grown, host.length, self.count)
+        if self._stop:
+            self._apply_stop(self._stop, grown, before, host.last_tokens)
+        for row, column in np.argwhere((host.fault > 0) & ~self.stopped)[:1]:
+            raise DecodingError(
+                f"{self._copies[column].strategy} cannot draw a token "
+                f"for prompt {self._prompts.ids[row]}: {FAULTS[host.fault[row, column]]}"
+            )
+        self.step, self.active = int(host.step), host.active & ~self.stopped
+
+    @property
+    def settled(self) -> int:
+        """Work behind us, in tokens. A batch moves at the pace of its slowest row."""
+        most = self._max_new_tokens
+        slowest = max(self.step, self.count[self.active].min(initial=most))
+        return int((self._prompts.ids >= 0).sum() * len(self._copies) * min(most, slowest))
+
+    def generations(self) -> list[Generation]:
+        """Each row as far as it is final, by prompt and then copy."""
+        trace = jax.tree.map(np.array, self._trace)
+        places = (place for place in np.ndindex(self.count.shape) if self._prompts.ids[place[0]] >= 0)
+        return [self._row(trace, *place) for place in places]
+
+    def _apply_stop(
+        self, stop: Stop, grown: NDArray[np.bool_], before: NDArray[np.int32], last_tokens: NDArray[np.int32]
+    ) -> None:
+        self.stopped = self.stopped.copy()  # the device may still be reading the one that it was given
+        for row, column in np.argwhere(grown):
+            seen, count = before[row, column], self.count[row, column]
+            tokens = self._tokens[row, column, :count]
+            if count - seen <= last_tokens.shape[-1]:
+                tokens[seen:] = last_tokens[row, column, seen - count :]
+            else:  # a beam's text becomes final all at once
+                tokens[:] = np.array(self._trace.token)[row, column, :count]
+            prompt = self._prompts.tokens[row, : self._prompts.lengths[row]]
+            if (kept := stop(prompt, tokens[:-1] if tokens[-1] in self._eos_ids else tokens, seen)) is not None:
+                self.count[row, column], self.stopped[row, column] = kept, True
+
+    def _row(self, whole: Draw, row: int, column: int) -> Generation:
+        trace = jax.tree.map(lambda x: x[row, column, : self.count[row, column]], whole)
+        reason: FinishReason | None = None
+        if not self.active[row, column]:
+            reason = "stop" if self.stopped[row, column] else "eos" if trace.token[-1] in self._eos_ids else "length"
+        return Generation.of(int(self._prompts.ids[row]), self._copies[column], reason, trace)

@@ -1,0 +1,62 @@
+"""Prompts, padded to one shape, and read once by each model."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from decoding.batching.batch import Primed
+from decoding.batching.protocol import LanguageModel, PagedModel
+from decoding.batching.sharding import Spread
+from decoding.engine import scan
+from decoding.errors import DecodingError
+
+_UNDIVIDED = Spread()
+# A common opening is read once if that spares so many tokens, and such a share of all. It doubles what is compiled,
+# and the tokens after it cannot use a GPU's fused attention.
+_TOKENS_WORTH_SPARING, _SHARE_WORTH_SPARING = 1024, 1 / 3
+# Its length is rounded down to a multiple of this, so that batches whose next words agree by chance share a program.
+_OPENING_UNIT = 32
+
+
+class Prompts:
+    """Prompts by id. Padding them to one `shape` (prompts, width) lets batches share a compilation."""
+
+    def __init__(self, prompts: Mapping[int, Sequence[int]], shape: tuple[int, int] | None = None) -> None:
+        count, width = shape or (len(prompts), max(map(len, prompts.values())))
+        self.ids = np.full(count, -1, np.int32)
+        """-1 for a filler that only rounds the batch up to its shape."""
+        self.tokens = np.full((count, width), -1, np.int32)
+        self.lengths = np.ones(count, np.int32)
+        for row, (prompt_id, prompt) in enumerate(prompts.items()):
+            if not len(prompt) or min(prompt) < 0:
+                raise DecodingError(f"prompt {prompt_id} must hold one or more token ids, none of them negative")
+            self.ids[row], self.lengths[row], self.tokens[row, : len(prompt)] = prompt_id, len(prompt), prompt
+        self._primed: dict[int, Primed] = {}
+
+    def forget(self) -> None:
+        """Free what the models have made of the prompts."""
+        self._primed.clear()
+
+    def read_by(self, model: LanguageModel, max_new_tokens: int, spread: Spread = _UNDIVIDED) -> Primed:
+        """Prefill, the first time that `model` is given."""
+        if (longest := int(self.lengths.max())) + max_new_tokens > model.context_length:
+            raise DecodingError(
+                f"a prompt of {longest} tokens and {max_new_tokens} new ones exceed "
+                f"the model's context of {model.context_length}"
+            )
+        if id(model) not in self._primed:
+            common = self.common_opening(spread.parts) if isinstance(model, PagedModel) else 0
+            logits, prefix = scan.prefill(model, np.maximum(self.tokens, 0), self.lengths, spread, common)
+            if self.tokens.max() >= logits.shape[1]:
+                raise DecodingError(f"a prompt holds a token id outside the model's 0 to {logits.shape[1] - 1}")
+            self._primed[id(model)] = Primed(model, logits, prefix)
+        return self._primed[id(model)]
+
+    def common_opening(self, parts: int) -> int:
+        """How many first tokens, the same in all prompts, are to be read once on each of so many groups of devices."""
+        real = self.ids >= 0
+        before_last = self.tokens[real, : self.lengths[real].min() - 1]
+        agreeing = int(np.logical_and.accumulate((before_last == before_last[:1]).all(axis=0)).sum())
+        common = agreeing - agreeing % _OPENING_UNIT
+        spared = (len(self.ids) - parts) * common
+        return common if spared >= max(_TOKENS_WORTH_SPARING, _SHARE_WORTH_SPARING * self.tokens.size) else 0

@@ -1,0 +1,91 @@
+"""The interface of a rule: a frozen dataclass that maps one row's logits to logits."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from decoding.strategies.component import Piece
+from decoding.strategies.vocabulary import Vocabulary
+
+Logits = Float[Array, "vocab"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What a rule may know of its row. Fields may be added, so read them by name."""
+
+    key: PRNGKeyArray
+    """Random key for this rule, row and step, independent of the draw's."""
+    step: Int[Array, ""]
+    """How many tokens the row has generated."""
+    tokens: Int[Array, "capacity"]
+    """The prompt, then the generated tokens, then -1."""
+    prompt_length: Int[Array, ""]
+    eos_ids: Int[Array, "eos"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Draw:
+    """A drawn token and how it came about. Stacked over steps, this is a row's trace."""
+
+    token: Int[Array, "..."]
+    logprob: Float[Array, "..."]
+    """Under the model's own distribution, before any rule."""
+    sampler_logprob: Float[Array, "..."]
+    """Under the distribution that the token was drawn from."""
+    entropy: Float[Array, "..."]
+    """Of the model's own distribution, in nats."""
+    kept_size: Int[Array, "..."]
+    """How many tokens the rules left."""
+    kept_mass: Float[Array, "..."]
+    """The model's own probability of those tokens."""
+    accepted: Int[Array, "..."]
+    """1 if a draft model's proposal was accepted here, 0 if it was rejected, and -1 if there was none."""
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...]) -> "Draw":
+        none, zero = jnp.full(shape, -1, jnp.int32), jnp.zeros(shape, jnp.float32)
+        return cls(none, zero, zero, zero, none, zero, none)
+
+
+class Rule(Piece):
+    """Base of all rules. A subclass declares its parameters as annotated fields.
+
+    A stateless rule writes only `__call__`. One that needs its row's `Context`, or a memory, writes `apply`
+    instead, and `start` and `update` for the memory. Inside these methods `int` and `float` parameters are
+    traced scalars, so that rows with different values share a batch and a compilation.
+    """
+
+    def __call__(self, logits: Logits) -> Logits:
+        """Return new logits, with -inf for the tokens that must not be drawn."""
+        raise NotImplementedError(f"{type(self).__name__} defines neither __call__ nor apply")
+
+    def start(self, context: Context) -> PyTree:
+        """Return the rule's state before the first step."""
+        return None
+
+    def apply(self, logits: Logits, state: Any, context: Context) -> Logits:
+        """Return new logits, given the rule's state and the row's context."""
+        return self(logits)
+
+    def update(self, state: Any, draw: Draw, context: Context) -> PyTree:
+        """Return the state after `draw`. `context` is the one that `apply` saw."""
+        return state
+
+    def bind(self, vocabulary: Vocabulary) -> "Rule":
+        """Return the rule to run in this one's place. Called on the host, where token text can be looked up."""
+        return self
+
+    @property
+    def stateful(self) -> bool:
+        return type(self).start is not Rule.start or type(self).update is not Rule.update
+
+
+def keep(logits: Logits, mask: Bool[Array, "vocab"]) -> Logits:
+    """Rule out every token where `mask` is false."""
+    return jnp.where(mask, logits, logits - jnp.inf)  # a NaN stays one, to be reported

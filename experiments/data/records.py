@@ -1,0 +1,42 @@
+"""One entry of a source, and its fields as text."""
+
+import decimal
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from experiments.data.csv_records import same_name
+from experiments.data.utf8 import LONGEST_RECORD, TOO_LONG
+from experiments.errors import ExperimentError
+
+
+class Record(NamedTuple):
+    """One entry of a source."""
+
+    place: str
+    """Where a person would find it, for messages."""
+    fields: Mapping[str, Any]
+
+    def has(self, field: str) -> bool:
+        """Whether `field` is there, and neither null nor empty."""
+        return any(self.fields[key] not in (None, "") for key in self._keys(field))
+
+    def text(self, field: str, *, numbers: bool = False) -> str:
+        """The text in `field`, or with `numbers` a number too. A column's name may differ in case and spaces."""
+        if len(keys := self._keys(field)) != 1:
+            columns = ", ".join(repr(key[:40]) for key in list(self.fields)[:20])
+            amount = "more than one" if keys else "no"
+            raise ExperimentError(f"{self.place} has {amount} column {field!r}. It has {columns}")
+        if type(value := self.fields[keys[0]]) in (int, float) and numbers:
+            return f"{decimal.Decimal(str(value)):f}"  # never 1e-05, whose last number is 5
+        if not isinstance(value, str):
+            raise ExperimentError(f"{self.place}: {field!r} must be text, not {repr(value)[:60]}")
+        if len(value) > LONGEST_RECORD:
+            raise ExperimentError(f"{self.place}: {TOO_LONG}")
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise ExperimentError(f"{self.place}: {field!r} holds half of a surrogate pair") from None
+        return value
+
+    def _keys(self, field: str) -> list[str]:
+        return [field] if field in self.fields else [key for key in self.fields if same_name(key, field)]

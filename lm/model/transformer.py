@@ -1,0 +1,233 @@
+"""The one decoder-only transformer that serves every family."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
+
+from lm.architecture import Architecture
+from lm.attention import sequences, steps
+from lm.attention.cache import Memory, commit, copy_rows, end_of_prompt, slots_for
+from lm.attention.leaders import Distinct
+from lm.devices.placement import Placement
+from lm.devices.tiles import take
+from lm.layers import Linear, Norm, tuned_for_cpu
+from lm.model import lean_step
+from lm.model.block import Attend, Block
+
+# Whole sequences go through the model about this many tokens at a time, which bounds the activations.
+TOKENS_PER_PASS = 2048
+# Unless it is told otherwise, a cache allows `commit` to store this many tokens at once.
+_USUAL_REACH = 17
+
+
+class Prefix(NamedTuple):
+    """What decoding needs to know of a batch of prompts."""
+
+    memories: tuple[Memory, ...]
+    """A layer with a window has only that many of each prompt's last tokens."""
+    lengths: Int[Array, "prompts"]
+    hidden: Float[Array, "prompts length width"]
+
+
+class Transformer(nnx.Module):
+    """A causal language model. It offers `decoding.LookaheadModel`, and returns logits in float32."""
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs | None, placement: Placement) -> None:
+        a = self.architecture = architecture
+        self.placement = placement
+        self.embedding = Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
+        self.positions = Linear(a.width, a.context_length, bias=False, rngs=rngs) if a.learned_positions else None
+        self.blocks = nnx.List([Block(a, layer, rngs, placement) for layer in a.layers])
+        self.norm = Norm(a.width, a)
+        self.head = None if a.tied_head else Linear(a.width, a.vocab_size, bias=False, rngs=rngs)
+
+    @property
+    def context_length(self) -> int:
+        return self.architecture.context_length
+
+    def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length vocab"]:
+        """The logits after every token of right-padded sequences."""
+        return self.logits(self.read(tokens)[0])
+
+    def read(self, tokens: Int[Array, "batch length"]) -> tuple[Float[Array, "batch length width"], tuple[Memory, ...]]:
+        """The final hidden states of right-padded sequences, and each layer's keys and values."""
+        attend = Partial(sequences.over_sequence, placement=self.placement)
+        return self._run(tokens, jnp.arange(tokens.shape[1])[None], [attend] * len(self.blocks))
+
+    def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
+        """Apply the output layer to final hidden states."""
+        return self.placement.split((self.embedding if self.head is None else self.head)(hidden), None)
+
+    def prefill(
+        self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"], common: int = 0
+    ) -> tuple[Float[Array, "prompts vocab"], Prefix]:
+        """Read prompts: the logits after each one's last token, and what later steps attend to.
+
+        Their first `common` tokens, which must be the same in all of them, are read once.
+        """
+        count, width = tokens.shape
+        size = prompts_per_pass(count, width)
+        opening = self._read_prompts(None, tokens[:1, :common], jnp.array([common])) if common else None
+        read = functools.partial(self._read_prompts, opening)
+        if size == count:
+            prefix = read(tokens, lengths)
+        else:
+            prefix = _in_passes(read, size, self.empty_prefix(count, width), tokens, lengths)
+        return self.logits(prefix.hidden[jnp.arange(count), lengths - 1]), prefix
+
+    def empty_prefix(self, count: int, width: int) -> Prefix:
+        """Zeros in the shapes that `prefill` gives."""
+        slots = [min(width, layer.window or width) for layer in self.architecture.layers]
+        hidden = jnp.zeros((count, width, self.architecture.width), jnp.float32)
+        return Prefix(self._empty(count, slots), jnp.zeros(count, jnp.int32), hidden)
+
+    def new_cache(self, prefix: Prefix, copies: int, slots: int, reach: int = _USUAL_REACH) -> tuple[Memory, ...]:
+        """Room for `slots` generated tokens in every row, of which `commit` may store `reach` at once."""
+        sizes = [slots_for(slots, layer.window, reach) for layer in self.architecture.layers]
+        return self._empty(len(prefix.lengths) * copies, sizes)
+
+    def step(
+        self,
+        prefix: Prefix,
+        cache: tuple[Memory, ...],
+        tokens: Int[Array, "prompts copies"],
+        index: Int[Array, ""],
+    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
+        """Append generated token number `index` to every row, and return the next logits."""
+        attends = [
+            Partial(steps.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
+            for prompt, own in zip(prefix.memories, cache, strict=True)
+        ]
+        hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
+        return self.logits(hidden), self._by_head(cache)
+
+    @property
+    def has_lean_step(self) -> bool:
+        """In bfloat16, a CPU would convert the weights anew for each tile of rows.
+
+        A lean step also gathers the keys and values that it reads, which costs too much where each query head has its
+        own: GPT-2's open-ended grid took a tenth longer.
+        """
+        a = self.architecture
+        return a.heads > a.kv_heads and tuned_for_cpu(self.embedding.weight.get_value())
+
+    def lean_step(
+        self,
+        prefix: Prefix,
+        cache: tuple[Memory, ...],
+        tokens: Int[Array, "prompts copies"],
+        index: Int[Array, ""],
+        leaders: Int[Array, "prompts copies"],
+    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
+        """`step`, for which only the leaders go through the model. Each row gets its leader's results."""
+        distinct = Distinct.of(leaders)
+        order = distinct.rows.order
+        positions = prefix.lengths[order // tokens.shape[1]] + index
+        x = self._embed(tokens.ravel()[order], positions)
+        x, cache = lean_step.through_blocks(
+            self.blocks, x, positions, prefix.memories, prefix.lengths, cache, index, distinct
+        )
+        logits = lean_step.by_token(distinct, lambda x: self.logits(self.norm(x)), x)
+        return take(logits, distinct.rows.places.reshape(tokens.shape)), cache
+
+    def propose(
+        self,
+        prefix: Prefix,
+        cache: tuple[Memory, ...],
+        tokens: Int[Array, "prompts copies n"],
+        index: Int[Array, "prompts copies"],
+        *,
+        in_sequence: bool,
+    ) -> tuple[Float[Array, "prompts copies n width"], tuple[Memory, ...]]:
+        """The final hidden states of tokens that are not kept, and their keys and values."""
+        offsets = jnp.arange(tokens.shape[2]) * in_sequence
+        attend = Partial(steps.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
+        attends = [Partial(attend, prompt=p, own=own) for p, own in zip(prefix.memories, cache, strict=True)]
+        positions = (prefix.lengths[:, None] + index)[..., None] + offsets[None, None]
+        hidden, pending = self._run(tokens.reshape(len(tokens), -1), positions.reshape(len(tokens), -1), attends)
+        return hidden.reshape(*tokens.shape, -1), pending
+
+    def commit(self, cache: tuple[Memory, ...], pending: tuple[Memory, ...], index: Array) -> tuple[Memory, ...]:
+        """Keep proposed tokens, from each row's `index` on."""
+        layers = zip(cache, pending, self.architecture.layers, strict=True)
+        return self._by_head([commit(own, new, index, layer.window) for own, new, layer in layers])
+
+    def copy_rows(
+        self, cache: tuple[Memory, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
+    ) -> tuple[Memory, ...]:
+        """Give each row its source's tokens from number `start` up to `end`, in place."""
+        return self._by_head(copy_rows(cache, sources, start, end))
+
+    def prompt_states(self, prefix: Prefix) -> Float[Array, "prompts length width"]:
+        return prefix.hidden
+
+    def _empty(self, rows: int, slots: Sequence[int]) -> tuple[Memory, ...]:
+        a, dtype = self.architecture, self.embedding.weight.dtype
+        return self._by_head([Memory.empty(rows, a.kv_heads, a.head_size, own, dtype) for own in slots])
+
+    def _by_head(self, memories: Sequence[Memory]) -> tuple[Memory, ...]:
+        """Keep keys and values on the devices that hold their heads."""
+        return jax.tree.map(lambda leaf: self.placement.split(leaf, 1), tuple(memories))
+
+    def _read_prompts(self, opening: Prefix | None, tokens: Array, lengths: Array) -> Prefix:
+        """One pass. The tokens of the `opening`, which is one prompt's, are not read again."""
+        if opening is None:
+            hidden, memories = self.read(tokens)
+        else:
+            common = opening.hidden.shape[1]
+            attends = [Partial(sequences.after_opening, opening=memory) for memory in opening.memories]
+            hidden, memories = self._run(tokens[:, common:], jnp.arange(common, tokens.shape[1])[None], attends)
+            hidden = jnp.concatenate([jnp.repeat(opening.hidden, len(tokens), axis=0), hidden], axis=1)
+        # A layer with a window lacks the first tokens of an opening that is longer than that.
+        kept = [
+            end_of_prompt(own.packed(), lengths - (tokens.shape[1] - own.slots), layer.window)
+            for own, layer in zip(memories, self.architecture.layers, strict=True)
+        ]
+        return Prefix(self._by_head(kept), lengths, hidden)
+
+    def _embed(self, tokens: Array, positions: Array) -> Float[Array, "... width"]:
+        x = self.architecture.embedding_scale * self.embedding.rows(tokens)
+        return x if self.positions is None else x + self.positions.rows(positions)
+
+    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
+        x, memories = self.placement.split(self._embed(tokens, positions), None), []
+        # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
+        for block, attend in zip(self.blocks, attends, strict=True):
+            x, memory = _run_block(block, x, positions, attend)
+            memories.append(memory)
+        return self.norm(x), tuple(memories)
+
+
+def prompts_per_pass(count: int, width: int) -> int:
+    """The fewest passes of about `TOKENS_PER_PASS` tokens, or else of one prompt, share the prompts evenly."""
+    passes = min(count, -(-count * width // TOKENS_PER_PASS))
+    return -(-count // passes)
+
+
+def _in_passes(read: Callable[..., Prefix], size: int, empty: Prefix, *prompts: Array) -> Prefix:
+    """Fill a prefix in place, `size` prompts at a time. The last pass may overlap the one before."""
+    count = len(empty.lengths)
+
+    def flat(leaf: Array) -> Array:
+        """Given four axes, XLA would lay the loop's arrays out in another order, and copy them all at its end."""
+        return jax.lax.collapse(leaf, 2) if leaf.ndim == 4 else leaf
+
+    def one_pass(number: Array, prefix: Prefix) -> Prefix:
+        first = jnp.minimum(number * size, count - size)
+        part = read(*(jax.lax.dynamic_slice_in_dim(x, first, size) for x in prompts))
+        return jax.tree.map(lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, flat(new), first, 0), prefix, part)
+
+    filled = jax.lax.fori_loop(0, -(-count // size), one_pass, jax.tree.map(flat, empty))
+    return jax.tree.map(lambda x, like: x.reshape(like.shape), filled, empty)
+
+
+@jax.jit
+def _run_block(block: Block, x: Array, positions: Array, attend: Attend) -> tuple[Array, Memory]:
+    """Like blocks are traced once. XLA inlines the calls."""
+    return block(x, positions, attend)

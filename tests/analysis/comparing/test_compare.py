@@ -1,0 +1,114 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from analysis import AnalysisError, TextMetric, compare
+from analysis.comparing.differences import holm
+from analysis.statistics.resampling import subsets
+from benchmarks.coverage import draw_prompts, draw_texts
+from tests.analysis.simulated import with_lengths, write_run
+
+METRICS = ["perplexity", "self_bleu2", "distinct_2", "repetition"]
+
+
+class Size(TextMetric):
+    direction = 1
+
+    def __call__(self, row):
+        return len(row.tokens)
+
+
+def test_two_seeds_of_one_strategy_differ_one_time_in_twenty(tmp_path):
+    random = np.random.default_rng(0)
+    trials = [draw_prompts(random, 30) for _ in range(150)]
+    for seed in "ab":
+        rows = pd.concat(draw_texts(random, prompts, str(trial)) for trial, prompts in enumerate(trials))
+        write_run(tmp_path / seed, rows, METRICS)
+    found = compare([tmp_path / "a", tmp_path / "b"], baseline="run=a").differences
+    assert len(found) == 150 * len(METRICS) and found.paired.all()
+    assert 0.02 < (found.p < 0.05).mean() < 0.065
+    assert ((found.p < 0.05) == ((found.ci_low > 0) | (found.ci_high < 0))).all()
+    assert found.p_holm.min() > 0.05
+
+
+def test_a_planted_difference_is_found_and_pairing_is_what_finds_it(tmp_path):
+    random = np.random.default_rng(0)
+    prompts = draw_prompts(random, 80)
+    base, planted = draw_texts(random, prompts, "base"), draw_texts(random, prompts, "s", looping=0.7, harder=1.12)
+    found = compare(write_run(tmp_path / "a", pd.concat([base, planted]), METRICS)).differences.set_index("metric")
+    assert (found.p_holm[["perplexity", "distinct_2", "repetition"]] < 0.05).all()
+    assert found.difference.repetition > 0 > found.difference.distinct_2
+    apart = compare(write_run(tmp_path / "b", pd.concat([base, planted[1:]]), METRICS))
+    assert not apart.differences.paired.any() and apart.differences.p[0] > 0.05
+    assert [warning.partition(":")[0] for warning in apart.warnings] == ["Unlike prompts", "Unlike n"]
+
+
+def test_a_difference_of_means_is_the_paired_t_test(tmp_path):
+    a, b = [5, 9, 14, 3, 8, 8], [7, 9, 17, 4, 8, 12]
+    (row,) = compare(write_run(tmp_path / "r", with_lengths({"a": a, "b": b}), ["length"])).differences.itertuples()
+    expected = stats.ttest_rel(b, a)
+    assert (row.p, row.ci_low, row.ci_high) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
+
+
+def test_holm():
+    np.testing.assert_allclose(holm(np.array([0.01, 0.04, 0.03, 0.005, 0.6])), [0.04, 0.09, 0.09, 0.025, 0.6])
+
+
+def test_baselines_across_variants_and_runs(tmp_path):
+    rows = with_lengths({"human": [5] * 4, "a": [6] * 4, "b": [8] * 4})
+    longer = rows.assign(variant="long", tokens=rows.tokens * 2)
+    first = write_run(tmp_path / "one" / "run", pd.concat([rows, longer]), ["length"])
+    second = write_run(tmp_path / "two" / "run", rows, ["length"], max_new_tokens=61)
+    assert compare(first).differences.difference.tolist() == [1, 3, 2, 6]
+    assert compare(first, baseline="variant=default").differences.difference.tolist() == [6, 8]
+    both = compare([first, second])
+    assert both.differences.run.tolist() == ["one/run"] * 4 + ["two/run"] * 2
+    assert both.warnings[0].startswith("Unlike lengths, in tokens: 60 for a in one/run; 61")
+    with pytest.raises(AnalysisError, match="unknown strategy 'c'"):
+        compare(first, baseline="c")
+
+
+def test_runs_with_other_text_under_the_same_ids_are_flagged(tmp_path):
+    rows = with_lengths({"a": [5, 6]})
+    runs = [write_run(tmp_path / text, rows.assign(prompt=text), ["length"]) for text in "xy"]
+    assert "not the same text" in compare(runs).warnings[0]
+
+
+def test_the_frontier_holds_the_cells_that_nothing_beats_in_both(tmp_path):
+    points = {"human": (9, 0), "a": (1, 1), "b": (2, 2), "c": (2, 3), "d": (4, 3), "same": (4, 3), "e": (3, 5)}
+    rows = with_lengths({name: [size] for name, (size, _) in points.items()})
+    rows["logprobs"] = [[-loss] for _, loss in points.values()]
+    found = compare(write_run(tmp_path / "r", rows, [Size, "perplexity"]), diversity="size").frontier
+    assert found.strategy[found.on_frontier].tolist() == ["a", "b", "d", "same"]
+
+
+def test_best_of_n_equals_enumeration(tmp_path):
+    lengths = np.random.default_rng(0).random((4, 12)).argsort(axis=1) * 7 % 11 + np.arange(4)[:, None] // 2
+    cells = {str(setting): {"family": "f"} for setting in range(4)}
+    run = write_run(tmp_path / "r", with_lengths(dict(zip(cells, lengths, strict=True))), [Size], cells)
+    halves = [half for half in subsets(12).T if half.sum() == 6]
+    for row in compare(run).best_of_n.itertuples():
+        results = []
+        for half, tried in itertools.product(halves, itertools.combinations(lengths, row.budget)):
+            best = max(own[half].sum() for own in tried)
+            results.append(np.mean([own[~half].mean() for own in tried if own[half].sum() == best]))
+        assert row.value == pytest.approx(np.mean(results))
+    assert row.budget == 4
+
+
+def test_more_tries_of_one_and_the_same_setting_earn_nothing(tmp_path):
+    lengths = np.random.default_rng(0).integers(1, 40, (8, 12, 40))
+    rows = with_lengths({f"{f}.{s}": own for f, family in enumerate(lengths) for s, own in enumerate(family)})
+    cells = {name: {"family": name[0]} for name in rows.strategy}
+    curve = compare(write_run(tmp_path / "r", rows, [Size], cells)).best_of_n.groupby("budget").value.mean()
+    luck = lengths.mean(axis=2).max(axis=1).mean() - lengths.mean()
+    assert abs(curve[12] - curve[1]) < 0.4 * luck
+
+
+def test_with_a_human_row_the_goal_is_to_come_close(tmp_path):
+    rows = with_lengths({"human": [10] * 8, "near": [9] * 8, "far": [15] * 8})
+    run = write_run(tmp_path / "r", rows, [Size], {name: {"family": "f"} for name in ("near", "far")})
+    assert compare(run).best_of_n.value.tolist() == pytest.approx([3, 1])

@@ -1,0 +1,158 @@
+"""Several devices, several processes and remote storage, against one process on one device."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import lm
+from analysis import report, table
+from analysis.runs.folder import as_path, read_generations
+from decoding.engine.decoder import Decoder
+from experiments import ExperimentError, load_config, run
+from experiments.generation import batch_decoder as batches
+from experiments.storage.writer import RunFolder
+from tests.experiments.workflows.test_run import KEY, go, rows
+
+MESH = """
+import json, jax, experiments
+from decoding.engine import scan
+
+advance, seen, compiled = scan.advance, set(), []
+def listen(event, duration, fun_name=None, **details):
+    if event.endswith("backend_compile_duration") and fun_name == "jit(advance)":
+        compiled.append(shards)
+jax.monitoring.register_event_duration_secs_listener(listen)
+def watched(batch, state, *rest):
+    keys, weight = state.caches[0][0].keys, batch.models[0].model.blocks[0].mlp.up.weight[...]
+    seen.add((len(keys) // len(keys.addressable_shards[0].data), weight.size // weight.addressable_shards[0].data.size))
+    return advance(batch, state, *rest)
+scan.advance = watched
+for shards, overrides in json.loads(input()).items():
+    config = experiments.load_config("study.yaml", [f"weight_shards={shards}", *overrides])
+    experiments.run(config, f"mesh-{shards}", report=False, quiet=True)
+print(sorted(seen), *compiled)
+"""
+
+
+def shard(name, *overrides, out="shards"):
+    return run(load_config("study.yaml", overrides), out, shard=name, report=False, quiet=True)
+
+
+def test_four_devices_by_rows_and_by_weights_compile_once_and_give_the_rows_of_one(study):
+    settings = {1: ["batch_size=21"], 2: ["strategies=beam(2)", "batch_size=14", "stop=[e]"], 4: ["strategies=greedy"]}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    command = [sys.executable, "-c", MESH]
+    printed = subprocess.check_output(command, input=json.dumps(settings), env=environment, text=True)
+    assert printed.strip() == "[(1, 4), (2, 2), (4, 1)] 1 2 4"
+    for shards, overrides in settings.items():
+        go(*overrides, out=f"one-{shards}")
+        mesh, one = rows(f"mesh-{shards}"), rows(f"one-{shards}")
+        pd.testing.assert_frame_equal(mesh[[*KEY, "text"]], one[[*KEY, "text"]])
+        np.testing.assert_allclose(*(np.concatenate(own.logprobs.tolist()) for own in (mesh, one)), atol=1e-4)
+
+
+def test_shards_make_each_row_once_and_the_last_one_measures(study):
+    whole, second = go(), shard("1/2")
+    assert second.metrics.empty and not Path("shards/metrics.csv").exists() and shard("1/2").new_rows == 0
+    first = shard("0/2")
+    assert (first.new_rows, second.new_rows) == (12, 9)
+    pd.testing.assert_frame_equal(rows("shards"), rows(), check_exact=True)
+    pd.testing.assert_frame_equal(first.metrics, whole.metrics)
+    for text in ("2/2", "1", "-1/2"):
+        with pytest.raises(ExperimentError, match="a shard is I/N"):
+            shard(text)
+
+
+def test_a_worker_stops_when_another_config_takes_the_folder_over(study, monkeypatch):
+    add = RunFolder.add
+
+    def overtaken(folder, plan, batch):
+        monkeypatch.setattr(RunFolder, "add", add)
+        shard("1/2", "seed=1")
+        add(folder, plan, batch)
+
+    monkeypatch.setattr(RunFolder, "add", overtaken)
+    with pytest.raises(ExperimentError, match="has taken over"):
+        shard("0/2")
+    shard(None, "seed=1")
+    go("seed=1")
+    pd.testing.assert_frame_equal(rows("shards"), rows())
+
+
+def test_two_distributed_processes_share_a_run_and_a_rerun_makes_up_for_a_killed_one(study):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    overrides = ["data.limit=9", "samples=120", "strategies=sample", "data.prompt_tokens=null"]
+    command = [sys.executable, "-m", "experiments", "run", "study.yaml", "--out=both", "--no-report", "--distributed"]
+    command += [f"--coordinator={address}", *(f"--set={override}" for override in overrides)]
+    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    first, second = (subprocess.Popen([*command, f"--shard={n}/2"], env=environment) for n in range(2))
+    with first, second:
+        while not list(Path("both/generations").glob("*.parquet")) and first.poll() is None:
+            time.sleep(0.002)
+        first.kill()  # the coordinator
+    assert second.returncode == 0 and 540 <= len(rows("both")) < 1080
+    assert 0 < shard(None, *overrides, out="both").new_rows <= 540
+    go(*overrides)
+    pd.testing.assert_frame_equal(rows("both"), rows(), check_exact=True)
+
+
+def test_a_run_folder_can_be_a_url(study, tmp_path):
+    url = f"memory://{tmp_path.name}/run"
+    shard("0/2", out=url)
+    shard("1/2", out=url)
+    go()
+    pd.testing.assert_frame_equal(read_generations(as_path(url)).sort_values(KEY, ignore_index=True), rows())
+    pd.testing.assert_frame_equal(table(url), table("out"))
+    assert "Closest to human" in report(url).read_text(encoding="utf-8") and not list(Path().glob("memory*"))
+
+
+def test_a_large_batch_on_cpu_is_decoded_as_two_halves_side_by_side(study, monkeypatch):
+    go()
+    decode, threads = Decoder.decode, set()
+    monkeypatch.setattr(Decoder, "decode", lambda *given: threads.add(threading.get_ident()) or decode(*given))
+    monkeypatch.setattr(batches, "_ROWS_TO_HALVE_ON_CPU", 12)
+    go(out="halves")
+    assert len(threads) > 1 and rows("halves").text.tolist() == rows().text.tolist()
+
+
+def test_running_out_of_memory_elsewhere_is_explained(study, monkeypatch, decodelab):
+    def cramped(*given):
+        raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+
+    monkeypatch.setattr(lm.Checkpoint, "load", cramped)
+    result = decodelab("run", study)
+    assert result.exit_code == 2 and "the device ran out of memory" in result.stderr
+
+
+@pytest.mark.parametrize(("room", "error"), [(6, jax.errors.JaxRuntimeError), (6, ValueError), (0, ValueError)])
+def test_a_batch_that_runs_out_of_memory_is_halved(study, monkeypatch, room, error):
+    """JAX raises the first type on a function's first call, and the second on later ones."""
+    go()
+    decode, failures = Decoder.decode, []
+
+    def cramped(decoder, prompts, copies, progress):
+        if len(prompts.ids) * len(copies) > room:
+            failures.append(len(prompts.ids) * len(copies))
+            raise error("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+        return decode(decoder, prompts, copies, progress)
+
+    monkeypatch.setattr(Decoder, "decode", cramped)
+    if not room:
+        with pytest.raises(ExperimentError, match="no memory for even one text"):
+            go(out="cramped")
+        return
+    go(out="cramped")
+    assert failures == [12] and rows("cramped").text.tolist() == rows().text.tolist()
+    assert [part.name for part in RunFolder("cramped").parts()] == [part.name for part in RunFolder("out").parts()]

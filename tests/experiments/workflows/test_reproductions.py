@@ -1,0 +1,51 @@
+import pytest
+
+from analysis import table
+from experiments import ExperimentError, load_config
+from tests.experiments.workflows.test_run import go
+
+PAPER = """
+published:
+  source: A paper
+  protocol: {seed: 0, data.limit: 20, max_new_tokens: 200}
+  values: {human: {zipf: 0.93}, top_p(.8): {zipf: 1, repetition: 0.0028}, beam(2): {zipf: 0.9}}
+  departures: [No raters.]
+"""
+
+
+def test_published_values_stand_beside_the_measured_ones_with_every_departure(study, decodelab):
+    study.write_text(study.read_text() + PAPER)
+    go("data.limit=20")
+    assert table("out").zipf_published.fillna(-1).tolist() == [0.93, -1, 1, -1]
+    lines = decodelab("table", "out", "--no-intervals").stdout.splitlines()
+    assert lines[5].split()[4:8:2] == ["1.00", "0.28"]
+    assert lines[-4:] == [
+        "(1) data.limit is 9, not 20.",
+        "(2) max_new_tokens is 10, not 200.",
+        "(3) Not run: beam(2).",
+        "(4) No raters.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [("values={greedy: {repetition: 73.66}}", "as a fraction"), ("protocol={data.limt: 5}", "not a key")],
+)
+def test_a_faulty_published_section_is_refused(override, message):
+    with pytest.raises(ExperimentError, match=message):
+        load_config("holtzman2020", [f"published.{override}"])
+
+
+@pytest.mark.parametrize(("name", "cells"), [("holtzman2020", 9), ("holtzman2020-sweep", 56), ("su2023", 6)])
+def test_a_bundled_reproduction_follows_its_own_protocol(name, cells):
+    config = load_config(name)
+    labels = [cell.label for cell in config.cells]
+    described = config.published.describe(config.model_dump(), config.loaded_plugins, labels)
+    assert len(labels) == cells and described["departures"] == config.published.departures
+
+
+def test_holtzmans_values_are_those_of_the_papers_table(public_data):
+    lines = (public_data / "README.md").read_text().partition("| Method |")[2].splitlines()[2:12]
+    expected = [[float(cell) for cell in line.split("|")[2:6]] for line in lines]
+    ours = [list(row.values()) for row in load_config("holtzman2020").published.values.values()]
+    assert [[*row[:3], round(100 * row[3], 2)] for row in ours] == expected

@@ -1,0 +1,116 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from decoding.engine import scan
+from experiments import ExperimentError, load_config, run
+from tests.experiments.conftest import DOCUMENTS
+from tests.tiny import gpt2_tensors, write_gpt2
+
+KEY = ["model", "variant", "strategy", "prompt_id", "sample"]
+
+
+def go(*overrides, out="out"):
+    return run(load_config("study.yaml", overrides), out, report=False, quiet=True)
+
+
+def rows(folder="out"):
+    return pd.read_parquet(Path(folder, "generations")).sort_values(KEY, ignore_index=True)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def test_a_run_stores_every_row_and_its_metrics(study):
+    assert go().new_rows == 21
+    stored, metrics = rows(), pd.read_csv("out/metrics.csv")
+    labels = ["human", "greedy", "top_p(0.8)", "top_p(0.95)"]
+    assert stored.groupby("strategy").prompt_id.agg(list).to_dict() == {label: list(range(7)) for label in labels}
+    human = stored[stored.strategy == "human"]
+    assert human.text.tolist() == [text[12:22] for text in DOCUMENTS[:7]]
+    assert human[["finish_reason", "kept_size"]].isna().all(axis=None)
+    assert ",".join(metrics.columns) == "model,variant,strategy,metric,scorer,value,ci_low,ci_high,n,note"
+    perplexities = metrics[metrics.metric == "perplexity"]
+    assert perplexities.strategy.tolist() == labels
+    expected = [np.exp(-np.concatenate(stored[stored.strategy == label].logprobs.tolist()).mean()) for label in labels]
+    np.testing.assert_allclose(perplexities.value, expected, rtol=1e-5)
+    assert pd.read_csv("out/cells.csv").top_p.tolist()[2:] == [0.8, 0.95]
+
+
+def test_text_leaves_out_the_end_of_sequence_id_and_sampling_defaults_do_not_leak(study, tmp_path):
+    settings = {"eos_token_id": list(range(100, 257)), "top_p": 0.33, "top_k": 2}
+    (write_gpt2(tmp_path / "model") / "generation_config.json").write_text(json.dumps(settings))
+    go("model=model", "strategies=sample", "data.prompt_tokens=null")
+    stored = rows()
+    assert set(stored.strategy) == {"sample"} and set(stored.finish_reason) == {"eos"}
+    assert all(len(row.text) == len(row.tokens) - 1 and row.tokens[-1] >= 100 for row in stored.itertuples())
+    assert set(np.concatenate(stored.kept_size.tolist())) == {257}
+
+
+def test_another_batch_size_draws_the_same_random_numbers(study, monkeypatch):
+    go()
+    prefilled, prefill = [], scan.prefill
+    monkeypatch.setattr(scan, "prefill", lambda model, *rest: prefilled.extend(rest[0]) or prefill(model, *rest))
+    go("batch_size=2", out="small")
+    assert rows("small").text.tolist() == rows().text.tolist()
+    assert len(prefilled) == 7
+
+
+def test_extending_generates_only_what_is_new_and_shrinking_loses_nothing(study):
+    small = go().metrics
+    first = contents("out/generations")
+    assert go().new_rows == 0
+    larger = ["data.limit=9", "samples=2", "strategies=[greedy, 'top_p([0.8, 0.9, 0.95])']", "batch_size=40"]
+    assert go(*larger).new_rows == 9 * 2 * 4 - 21
+    assert first.items() <= contents("out/generations").items()
+    go(*larger, out="at-once")
+    pd.testing.assert_frame_equal(rows()[[*KEY, "text"]], rows("at-once")[[*KEY, "text"]])
+    pd.testing.assert_frame_equal(go().metrics, small)
+    assert go(*larger).new_rows == 0
+
+
+def test_models_sweep(study, tmp_path, tiny_gpt2):
+    go()
+    other = write_gpt2(tmp_path / "other", gpt2_tensors(seed=1))
+    result = go(f"model=[{tiny_gpt2}, other]")
+    assert result.new_rows == 21
+    assert result.metrics.model.unique().tolist() == [str(tiny_gpt2), str(other)]
+
+
+def edit_record_three():
+    Path("docs.jsonl").write_text(Path("docs.jsonl").read_text().replace("3 says", "3 sang"))
+
+
+def keep_five_records():
+    Path("docs.jsonl").write_text("".join(Path("docs.jsonl").read_text().splitlines(keepends=True)[:5]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("seed=1", "seed was 0, now 1"),
+        ("max_new_tokens=11", "max_new_tokens was 10, now 11"),
+        ("data.prompt_tokens=13", "data.prompt_tokens was 12, now 13"),
+        ("dtype=bfloat16", "dtype was 'float32', now 'bfloat16'"),
+        ("model=other", "is no longer listed"),
+        (edit_record_three, "record 3 has changed"),
+        (keep_five_records, "record 5 no longer gives a prompt"),
+        (lambda: write_gpt2(Path("model"), gpt2_tensors(seed=1)), "weights was"),
+        (lambda: write_gpt2(Path("model"), layer_norm_epsilon=0.1), "config was"),
+    ],
+)
+def test_a_change_that_makes_rows_stale_is_refused_and_touches_nothing(study, change, message):
+    write_gpt2(Path("model"))
+    write_gpt2(Path("other"))
+    go("model=model")
+    before, overrides = contents("out"), [change]
+    if callable(change):
+        change()
+        overrides = []
+    with pytest.raises(ExperimentError, match=message):
+        go("model=model", *overrides)
+    assert contents("out") == before
