@@ -1,11 +1,11 @@
 from .errors import ExperimentError
-from .interactive.notebook import Model
+from .interactive.model import Model
 from .settings.config import Config, load_config
 from .training.config import TrainConfig, load_train_config
 from .training.exporting import export
 from .training.trainer import TrainResult, train
 from .workflows.calibration import calibrate
-from .workflows.runner import RunResult, run
+from .workflows.running import RunResult, run
 from .workflows.scoring import score
 
 __all__ = [

@@ -19,7 +19,7 @@ from huggingface_hub.constants import HF_HOME
 from benchmarks.speed.workloads import Timing, peak_memory
 from experiments import Config
 from experiments.generation.rows import RowMaker
-from experiments.planning.work import plan_work, prepare_arms
+from experiments.planning.planner import plan_work, prepare_arms
 from experiments.storage.writer import RunFolder
 from lm import Checkpoint
 from lm.layers import contract

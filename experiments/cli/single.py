@@ -48,7 +48,7 @@ def generate(
     """Stream one continuation."""
     with explained(resumable=False):
         from experiments.cli.terminal import print_stream
-        from experiments.interactive.notebook import Model
+        from experiments.interactive.model import Model
 
         if color and as_json:
             raise ExperimentError("--color has no effect on --json, whose logprobs hold the same numbers")
@@ -82,7 +82,7 @@ def inspect(
     """Show the next token's distribution before and after each rule."""
     with explained(resumable=False):
         from experiments.cli.terminal import print_inspection
-        from experiments.interactive.notebook import Model
+        from experiments.interactive.model import Model
 
         loaded = Model(model, dtype=dtype, plugins=plugins or ())
         inspection = loaded.inspect(prompt, strategy, prefill=prefill, seed=seed, chat=chat, system=system)

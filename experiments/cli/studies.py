@@ -12,7 +12,7 @@ from experiments.cli.common import DType, Metrics, ModelName, Overrides, PluginF
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
-    from experiments.workflows.runner import RunResult
+    from experiments.workflows.running import RunResult
 
 ConfigName = Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")]
 Report = Annotated[bool, typer.Option(help="Write report.html and the figures.")]
@@ -45,7 +45,7 @@ def run(
         from experiments.settings.config import load_config
         from experiments.settings.config_files import BUNDLED, locate
         from experiments.settings.yaml_text import read_yaml
-        from experiments.workflows import runner, scoring
+        from experiments.workflows import running as runner, scoring
 
         path = locate(config, BUNDLED)
         folder, scores = out or _default_folder(path), "files" in read_yaml(path)

@@ -9,7 +9,7 @@ from decoding.engine.decoder import Decoder
 from experiments import interruption
 from experiments.generation.rows import Row, RowMaker
 from experiments.planning.batches import cost
-from experiments.planning.work import Work
+from experiments.planning.planner import Work
 from experiments.progress import token_progress
 from experiments.settings.config import Config
 from experiments.storage.writer import RunFolder

@@ -11,7 +11,7 @@ import decoding
 import lm
 from analysis.figures import probes as figures
 from experiments.errors import ExperimentError
-from experiments.interactive.notebook import Model
+from experiments.interactive.model import Model
 from experiments.measuring.evaluator import encode_prompt, require_room
 from experiments.probes.probe import Probe
 

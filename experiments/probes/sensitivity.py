@@ -19,7 +19,7 @@ from decoding import Grid
 from experiments.errors import ExperimentError
 from experiments.generation.rows import RowMaker
 from experiments.planning.capacity import plan_or_refuse
-from experiments.planning.work import Arm, prepare_arms
+from experiments.planning.planner import Arm, prepare_arms
 from experiments.probes.fork_method import Fork
 from experiments.probes.probe import Probe
 from experiments.progress import stderr, token_progress

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from experiments.planning.work import Arm
+from experiments.planning.planner import Arm
 from experiments.settings.config import Config
 from experiments.storage.writer import digest
 from lm import Checkpoint

@@ -7,7 +7,7 @@ from typing import Any
 
 from analysis.keys import HUMAN
 from experiments.errors import ExperimentError
-from experiments.planning.work import Arm
+from experiments.planning.planner import Arm
 from experiments.storage.writer import RunFolder
 
 

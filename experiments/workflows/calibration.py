@@ -23,7 +23,7 @@ from experiments.errors import ExperimentError
 from experiments.settings.config import Config
 from experiments.settings.config_files import validate
 from experiments.storage.files import write_text
-from experiments.workflows.runner import run
+from experiments.workflows.running import run
 
 _WIDE_RANGE = 20  # from this ratio of its ends on, a range is searched on a log scale
 

@@ -26,7 +26,7 @@ from experiments.settings.generation import Names
 from experiments.storage import manifest
 from experiments.storage.files import exclusive
 from experiments.storage.writer import RunFolder, digest, generations_table
-from experiments.workflows.runner import RunResult
+from experiments.workflows.running import RunResult
 from lm import Checkpoint
 
 _PATHS = MODEL_PATHS | {"files": anchor_source, "reference": anchor_source}

@@ -12,7 +12,7 @@ from tokenizers import normalizers
 import lm
 from analysis import table
 from experiments import ExperimentError, load_config
-from experiments.workflows.runner import dry_run
+from experiments.workflows.running import dry_run
 from tests.experiments.conftest import DOCUMENTS
 from tests.experiments.workflows.test_run import go, rows
 from tests.tiny import byte_tokenizer, gpt2_tensors, write_gpt2

@@ -11,8 +11,8 @@ import pytest
 
 from experiments import ExperimentError, Model, load_config
 from experiments.planning import capacity, memory
-from experiments.workflows import runner
-from experiments.workflows.runner import dry_run
+from experiments.workflows import running as runner
+from experiments.workflows.running import dry_run
 from tests.experiments.workflows.test_run import go, rows
 from tests.lm.parity import SMALL, reference_greedy, write_reference
 from tests.tiny import byte_tokenizer

@@ -59,7 +59,7 @@ def run_until_killed(out, operation, delay):
 def test_twenty_kills_at_random_moments(study):
     go()
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__, "experiments.workflows.runner"])
+    processes.set_forkserver_preload([__name__, "experiments.workflows.running"])
     chance, survivors = random.Random(0), set()
     for operation in chance.sample(range(25), 20):
         arguments = f"killed-{operation}", operation, chance.choice([0, chance.uniform(0, 0.01)])
@@ -149,7 +149,7 @@ def test_changed_data_is_refused_even_if_the_list_of_prompts_is_lost(study):
 
 def test_metrics_stay_while_the_same_config_runs_again_and_go_under_another(study, monkeypatch):
     go()
-    monkeypatch.setattr("experiments.workflows.runner.plan_work", None)
+    monkeypatch.setattr("experiments.workflows.running.plan_work", None)
     for overrides, kept in (((), True), (("metrics=length",), False)):
         with pytest.raises(TypeError):
             go(*overrides)

@@ -22,7 +22,7 @@ from experiments.models.model_set import Lineup
 from experiments.planning.batches import Block, cost
 from experiments.planning.capacity import Peak, generation_peaks, refuse_oversized, scoring_peak
 from experiments.planning.shards import Shard
-from experiments.planning.work import Arm, Work, plan_all, plan_of, plan_work, prepare_arms
+from experiments.planning.planner import Arm, Work, plan_all, plan_of, plan_work, prepare_arms
 from experiments.progress import stderr
 from experiments.settings.config import Config
 from experiments.settings.config_files import to_yaml
