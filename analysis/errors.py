@@ -16,4 +16,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest name, if one is close."""
-    return "".join(f"Did you mean {match!r}? " for match in difflib.get_close_matches(name, list(known), n=1))
+    matches = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {matches[0]!r}? " if matches else ""

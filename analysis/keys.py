@@ -1,7 +1,12 @@
-"""What names a cell in every table."""
+"""What names a cell and a row in every table."""
 
-CELL = ["model", "variant", "strategy"]
+ARM = ["model", "variant"]
+CELL = [*ARM, "strategy"]
+ROW = [*CELL, "prompt_id", "sample"]
 KEY = ["run", *CELL]
 """A cell among several runs."""
 HUMAN = "human"
 """The strategy of the human continuations."""
+
+RowKey = tuple[str, int, int]
+"""A row within one model and variant: its strategy's label, its prompt's id, and its sample."""

@@ -21,7 +21,8 @@ from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts
 from decoding.search.method import choose
 from decoding.strategies import chain
-from experiments.data.sources import Source, read_records
+from experiments.data.sources import read_records
+from experiments.settings.source import Source
 
 ROWS, PROMPT_TOKENS, NEW_TOKENS = 64, 40, 64
 RULES = (

@@ -15,7 +15,8 @@ from decoding.strategies.vocabulary import Vocabulary
 
 # The notation's names as Python values: a grid for what takes no arguments, and a function for the rest.
 _NOTATION = {"sample": parse("sample")} | {
-    name: Term(piece) if piece.parameters() else Term(piece)() for name, piece in _catalogue.BUILTIN.items()
+    name: Term(component) if component.parameters() else Term(component)()
+    for name, component in _catalogue.BUILTIN.items()
 }
 globals().update(_NOTATION)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from decoding.catalogue import BUILTIN
 from decoding.errors import StrategyError
-from decoding.strategies.component import Piece
+from decoding.strategies.component import Component
 from decoding.strategies.strategy import Grid, Strategy, Term, chained
 
 Strategies = str | Strategy | Iterable["Strategies"]
 
-Known = Mapping[str, type[Piece]]
+Known = Mapping[str, type[Component]]
 
 SAMPLE = Grid([Strategy()])
 MAX_RULES = 64

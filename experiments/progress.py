@@ -50,7 +50,9 @@ def token_progress(console: Console, title: str, total: int) -> Iterator[Advance
             if not all_work:  # work that failed was taken back
                 return
             left = datetime.timedelta(seconds=round((now - started) * (total - all_work) / all_work))
-            status = f"{all_tokens / (now - started):,.0f} tokens/s, {left} left{detail and ', '}{detail}"
+            status = f"{all_tokens / (now - started):,.0f} tokens/s, {left} left"
+            if detail:
+                status += f", {detail}"
             bar.update(task, completed=all_work, description=status)
             if not console.is_terminal and (now - printed > _SECONDS_BETWEEN_LINES or all_work == total):
                 console.print(f"{title} {all_work / total:.0%}, {status}")

@@ -32,7 +32,7 @@ class ModelFootprint:
     @functools.cached_property
     def weights(self) -> int:
         shapes = {name: weight.shape for name, weight in weight_shapes(self.architecture).items()}
-        sizes = (math.prod(self.placement.of_weight(name, own).shard_shape(own)) for name, own in shapes.items())
+        sizes = (math.prod(self.placement.of_weight(name, shape).shard_shape(shape)) for name, shape in shapes.items())
         return sum(sizes) * jnp.dtype(self.dtype).itemsize
 
     @property

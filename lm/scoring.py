@@ -28,15 +28,15 @@ class Scores(NamedTuple):
 def score(model: Transformer, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]) -> list[Scores]:
     """Score each continuation, given its prompt."""
     texts = [[*prompt, *continuation] for prompt, continuation in zip(prompts, continuations, strict=True)]
-    for index in (index for index, prompt in enumerate(prompts) if not len(prompt)):
-        raise ModelError(f"text {index} has an empty prompt, so nothing predicts its first token")
+    if empty := [index for index, prompt in enumerate(prompts) if not len(prompt)]:
+        raise ModelError(f"text {empty[0]} has an empty prompt, so nothing predicts its first token")
     results: dict[int, Scores] = {}
     for batch, tokens in _passes(model, texts):
         scored = np.zeros(tokens.shape, bool)
         for row, index in enumerate(batch):
             scored[row, len(prompts[index]) : len(texts[index])] = True
         values = np.split(_score_pass(model, tokens, scored), np.cumsum(scored.sum(axis=1)), axis=1)
-        results |= {index: Scores(*own) for index, own in zip(batch, values, strict=False)}
+        results |= {index: Scores(*pair) for index, pair in zip(batch, values, strict=False)}
     return [results[index] for index in range(len(texts))]
 
 
@@ -89,11 +89,13 @@ def _score_pass(model: Transformer, tokens: NDArray[np.int32], scored: NDArray[n
     marked = [np.flatnonzero(share) for share in np.split(scored, shards)]
     pieces = max(1, -(-max(map(len, marked)) // POSITIONS_AT_ONCE))
     # [shards, pieces * POSITIONS_AT_ONCE], counted through a share's tokens
-    places = np.stack([np.pad(own, (0, pieces * POSITIONS_AT_ONCE - len(own)), constant_values=1) for own in marked])
+    places = np.stack(
+        [np.pad(positions, (0, pieces * POSITIONS_AT_ONCE - len(positions)), constant_values=1) for positions in marked]
+    )
     targets = np.take_along_axis(tokens.reshape(shards, -1), places, axis=1)
     pairs = zip(np.hsplit(places.astype(np.int32), pieces), np.hsplit(targets, pieces), strict=True)
     values = np.concatenate([scores_at(model, hidden, at - 1, ids) for at, ids in pairs], axis=2)
-    return np.concatenate([share[:, : len(own)] for share, own in zip(values, marked, strict=True)], axis=1)
+    return np.concatenate([share[:, : len(positions)] for share, positions in zip(values, marked, strict=True)], axis=1)
 
 
 @jax.jit

@@ -15,7 +15,7 @@ from decoding.catalogue import BUILTIN
 from experiments import Config, TrainConfig
 from experiments.cli import app
 from experiments.settings.config_files import BUNDLED
-from experiments.workflows.scoring import ScoreConfig
+from experiments.settings.score_config import ScoreConfig
 
 PINNED = Path(__file__).with_suffix(".txt")
 PACKAGES = ("analysis", "decoding", "experiments", "experiments.probes", "lm")

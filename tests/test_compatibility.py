@@ -13,8 +13,9 @@ from packaging.requirements import Requirement
 
 import lm
 from experiments import Config, TrainConfig, run, train
-from experiments.workflows.scoring import ScoreConfig, score_config
-from tests.experiments.workflows.test_run import contents, rows
+from experiments.settings.score_config import ScoreConfig
+from experiments.workflows.scoring import score_config
+from tests.experiments.runs import contents, rows
 from tests.public_surface import PINNED, surface
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"

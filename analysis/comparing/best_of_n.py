@@ -37,7 +37,9 @@ def best_of_n(results: Results, objective: str | None) -> pd.DataFrame:
     for key, family in settings.groupby(["model", "variant", "family"], sort=False):
         goal, sign, values = _on_halves(results, family)
         values = values[:, ~np.isnan(values).any(axis=(0, 2))]
-        for budget, chances in enumerate(_chances(sign * values), 1) if values.size else ():
+        if not values.size:
+            continue
+        for budget, chances in enumerate(_chances(sign * values), 1):
             held_out = (chances * values[..., ::-1]).sum(axis=0)
             summary = held_out.mean(), *np.quantile(held_out, [0.025, 0.975])
             rows.append([*key, len(family), budget, family["measure"].iloc[0], goal, *summary])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import CELL, HUMAN, KEY
-from analysis.runs.results import Results, likest
+from analysis.runs.results import Results, most_alike
 from analysis.statistics.estimate import Estimate
 from analysis.statistics.intervals import difference
 from analysis.statistics.resampling import Values
@@ -48,16 +48,24 @@ def _pairs(results: Results, baseline: str | None) -> Iterator[tuple[Any, Any]]:
     """A cell's baseline has the named value, and where possible the cell's own in the other keys."""
     cells = results.estimates.drop_duplicates(KEY).to_dict("records")
     strategies = [cell["strategy"] for cell in cells]
-    baseline = baseline or (HUMAN if HUMAN in strategies else strategies[0])
-    named = None if baseline in strategies else re.fullmatch(r"(run|model|variant|strategy)=(.*)", baseline, re.S)
-    key, value = named.groups() if named else ("strategy", baseline)
-    if not (candidates := [cell for cell in cells if cell[key] == value]):
+    key, value = _named_by(baseline, strategies)
+    candidates = [cell for cell in cells if cell[key] == value]
+    if not candidates:
         raise AnalysisError(f"baseline: {unknown(key, value, (cell[key] for cell in cells))}")
     for cell in cells:
         if cell["strategy"] == HUMAN and (key != "strategy" or value == HUMAN):
             continue
-        alike = [other for other in candidates if all(other[k] == cell[k] for k in CELL if k != key)]
-        if (options := alike or (candidates if key == "strategy" else [])) and (
-            base := likest(options, cell)
-        ) is not cell:
+        options = [other for other in candidates if all(other[k] == cell[k] for k in CELL if k != key)]
+        if not options and key == "strategy":
+            options = candidates
+        if options and (base := most_alike(options, cell)) is not cell:
             yield cell, base
+
+
+def _named_by(baseline: str | None, strategies: list[str]) -> tuple[str, str]:
+    """The key that a baseline fixes, and its value."""
+    if not baseline:
+        return "strategy", HUMAN if HUMAN in strategies else strategies[0]
+    if baseline not in strategies and (named := re.fullmatch(r"(run|model|variant|strategy)=(.*)", baseline, re.S)):
+        return named[1], named[2]
+    return "strategy", baseline

@@ -23,9 +23,11 @@ def axes(results: Results, quality: str | None, diversity: str | None) -> tuple[
 
     def choose(given: str | None, defaults: Sequence[str]) -> str | None:
         valued = set(results.estimates.dropna(subset="value")["metric"])
-        if (name := given or next((name for name in defaults if name in valued), None)) is None:
+        name = given or next((default for default in defaults if default in valued), None)
+        if name is None:
             return None
-        if not (first := results.one(name).iloc[0])["direction"]:
+        first = results.one(name).iloc[0]
+        if not first["direction"]:
             raise AnalysisError(f"neither more nor less {name} is better, so it cannot span a frontier")
         return str(first["measure"])
 
@@ -45,6 +47,6 @@ def frontier(results: Results, measures: tuple[str, str] | None) -> pd.DataFrame
     signs = [results.one(measure)["direction"].iloc[0] for measure in measures]
     for _, rivals in points[points["strategy"] != HUMAN].groupby(["model", "variant"]):
         merits = rivals[list(measures)].to_numpy() * signs
-        beaten = [np.any((merits >= own).all(axis=1) & (merits > own).any(axis=1)) for own in merits]
+        beaten = [np.any((merits >= merit).all(axis=1) & (merits > merit).any(axis=1)) for merit in merits]
         points.loc[rivals.index, "on_frontier"] = np.logical_not(beaten)
     return points

@@ -11,7 +11,7 @@ from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
 from analysis.figures import style
-from analysis.figures.style import Plate
+from analysis.figures.style import CaptionedFigure
 from analysis.figures.values import shown
 from analysis.runs.results import Results
 from analysis.tables.layout import heading, scaled
@@ -21,18 +21,20 @@ _MOST_MAPS = 8
 _MOST_ANNOTATED = 12  # values along a side
 
 
-def heat_maps(results: Results) -> Iterator[Plate]:
+def heat_maps(results: Results) -> Iterator[CaptionedFigure]:
     grids = list(itertools.islice(_grids(results), _MOST_MAPS + 1))
     for number, (name, sides, rows) in enumerate(grids[:_MOST_MAPS], 1):
-        measures = [own for _, own in rows.groupby("measure", sort=False)]
+        measures = [group for _, group in rows.groupby("measure", sort=False)]
         down, across = (rows[side].nunique() for side in sides)
-        figure, panels = style.panels(
-            len(measures), 3 if across <= 4 and len(measures) != 4 else 2, 1.3 + 0.15 * min(down, 12)
-        )
-        centred = [_draw(axes, results, own, sides) for axes, own in zip(panels, measures, strict=True)]
-        caption = f"{name}." + " White is the human value, red is above it and blue below." * any(centred)
-        more = " Further grids are in the table only." * (number == _MOST_MAPS < len(grids))
-        yield Plate(f"heat-map-{number}", figure, caption + more)
+        columns = 3 if across <= 4 and len(measures) != 4 else 2
+        figure, panels = style.panels(len(measures), columns, 1.3 + 0.15 * min(down, 12))
+        centred = [_draw(axes, results, group, sides) for axes, group in zip(panels, measures, strict=True)]
+        caption = f"{name}."
+        if any(centred):
+            caption += " White is the human value, red is above it and blue below."
+        if number == _MOST_MAPS < len(grids):
+            caption += " Further grids are in the table only."
+        yield CaptionedFigure(f"heat-map-{number}", figure, caption)
 
 
 def _grids(results: Results) -> Iterator[tuple[str, list[str], pd.DataFrame]]:
@@ -41,9 +43,11 @@ def _grids(results: Results) -> Iterator[tuple[str, list[str], pd.DataFrame]]:
     for _, family in shown(results).groupby([*arm, ".family"], sort=False):
         varied = [f".{name}" for name in results.parameters if family[f".{name}"].nunique() > 1]
         sides = sorted(varied, key=lambda name: (name not in (".temperature", ".top_p"), -family[name].nunique()))[:2]
+        if len(sides) < 2:
+            continue
         sides.sort(key=lambda name: name != ".temperature")
         rest = [name for name in varied if name not in sides]
-        for _, grid in family.groupby([".family", *rest], sort=False) if len(sides) == 2 else ():
+        for _, grid in family.groupby([".family", *rest], sort=False):
             first = grid.iloc[0]
             fixed = [*first[arm], first[".family"], *(f"{name[1:]}={parameter(first[name])}" for name in rest)]
             if all(grid[side].nunique() > 1 for side in sides):
@@ -87,4 +91,5 @@ def _short(value: float) -> str:
     """In about four characters."""
     if (size := abs(value)) >= 9999.5:
         return f"{value / 1000:.0f}k"
-    return f"{value:.{3 if size < 1 else 2 if size < 10 else int(size < 100)}f}" if size else "0"
+    decimals = sum(size < limit for limit in (1, 10, 100))
+    return f"{value:.{decimals}f}" if size else "0"

@@ -18,9 +18,9 @@ def repeat(phrase: str, copies: list[np.ndarray], table: pd.DataFrame) -> Figure
     """`copies` holds the probabilities of each copy's tokens."""
     figure, (tokens, whole) = style.panels(2, 2, 2.4)
     looks = style.looks(2)
-    for index, own in enumerate(copies):
-        places = index + 0.5 + (np.arange(len(own)) + 0.5) / len(own)
-        tokens.bar(places, own, 0.9 / len(own), color=looks[index % 2]["color"])
+    for index, probabilities in enumerate(copies):
+        places = index + 0.5 + (np.arange(len(probabilities)) + 0.5) / len(probabilities)
+        tokens.bar(places, probabilities, 0.9 / len(probabilities), color=looks[index % 2]["color"])
     whole.plot(table["copy"], table["probability"], **looks[0])
     for axes, name in ((tokens, "Each token"), (whole, "The whole phrase")):
         axes.set(title=name, xlabel="Copy", ylabel="Probability", ylim=(-0.02, 1.02))
@@ -30,16 +30,16 @@ def repeat(phrase: str, copies: list[np.ndarray], table: pd.DataFrame) -> Figure
 
 
 @style.styled()
-def shape(laws: Mapping[str, pd.DataFrame], table: pd.DataFrame) -> Figure:
-    """`laws` holds each prompt's next tokens, likeliest first."""
-    figure, panels = style.panels(2 * len(laws), 2, 2.2)
+def shape(distributions: Mapping[str, pd.DataFrame], table: pd.DataFrame) -> Figure:
+    """`distributions` holds each prompt's next tokens, likeliest first."""
+    figure, panels = style.panels(2 * len(distributions), 2, 2.2)
     entries: dict[str, Any] = {}
-    for (prompt, law), bars, curve in zip(laws.items(), panels[::2], panels[1::2], strict=True):
-        top = law.head(_BARS)
+    for (prompt, distribution), bars, curve in zip(distributions.items(), panels[::2], panels[1::2], strict=True):
+        top = distribution.head(_BARS)
         bars.barh(range(len(top)), top["model_prob"], color="0.45")
         bars.set_yticks(range(len(top)), [style.label(repr(text), 18) for text in top["text"]], size=7)
         bars.set(title=style.title(prompt, 44), xlabel="Probability", ylim=(len(top) - 0.5, -0.5))
-        curve.semilogx(np.arange(1, len(law) + 1), law["model_prob"].cumsum(), color="0.45")
+        curve.semilogx(np.arange(1, len(distribution) + 1), distribution["model_prob"].cumsum(), color="0.45")
         kept = table[table["prompt"] == prompt]
         for row, look in zip(kept.to_dict("records"), style.looks(len(kept)), strict=True):
             (entries[row["strategy"]],) = curve.plot(row["kept_size"], row["kept_mass"], linestyle="", ms=6, **look)
@@ -54,10 +54,10 @@ def fork(table: pd.DataFrame, by_distance: Mapping[str, np.ndarray]) -> Figure:
     """`by_distance` holds, for each strategy, the share of forks that differ 1, 2, ... tokens on."""
     figure, (by_step, after) = style.panels(2, 2, 2.4)
     entries: dict[str, Any] = {}
-    for (name, own), look in zip(table.groupby("strategy", sort=False), style.looks(len(by_distance)), strict=True):
-        (entries[str(name)],) = by_step.plot(own["step"], 100 * own["changed"], **look)
+    for (name, rows), look in zip(table.groupby("strategy", sort=False), style.looks(len(by_distance)), strict=True):
+        (entries[str(name)],) = by_step.plot(rows["step"], 100 * rows["changed"], **look)
         by_step.fill_between(
-            own["step"], 100 * own["changed_low"], 100 * own["changed_high"], color=look["color"], alpha=0.15, lw=0
+            rows["step"], 100 * rows["changed_low"], 100 * rows["changed_high"], color=look["color"], alpha=0.15, lw=0
         )
         shares = by_distance[str(name)]
         after.plot(np.arange(1, len(shares) + 1), 100 * shares, **look, markevery=0.15)
@@ -72,15 +72,15 @@ def fork(table: pd.DataFrame, by_distance: Mapping[str, np.ndarray]) -> Figure:
 def determinism(changes: pd.DataFrame, steps: int) -> Figure:
     """`changes` has a row for each setting and prompt, with the step and the margin of its first change, if any."""
     changed = bool(changes["step"].notna().any())
-    figure, (same, *margins) = style.panels(1 + changed, 2, 2.4)
+    figure, (same, *margins) = style.panels(2 if changed else 1, 2, 2.4)
     entries: dict[str, Any] = {}
     settings = list(changes.groupby(["dtype", "batch_size"], sort=False))
-    for ((dtype, size), own), look in zip(settings, style.looks(len(settings)), strict=True):
-        shares = [100 * (1 - (own["step"] < step).mean()) for step in range(steps + 1)]
+    for ((dtype, size), rows), look in zip(settings, style.looks(len(settings)), strict=True):
+        shares = [100 * (1 - (rows["step"] < step).mean()) for step in range(steps + 1)]
         every = (len(entries), max(len(settings), steps // 6))
         (entries[f"{dtype!s}, batch {size!s}"],) = same.plot(shares, **look, drawstyle="steps-post", markevery=every)
         for axes in margins:
-            axes.plot(own["step"], own["margin"], linestyle="", **look)
+            axes.plot(rows["step"], rows["margin"], linestyle="", **look)
             axes.set(xlabel="Step of the first change", ylabel="Margin in the reference, nats")
     same.set(xlabel="Tokens generated", ylabel="Texts equal to the reference, %", ylim=(0, 103))
     style.legend(figure, entries)

@@ -42,7 +42,7 @@ _SETTINGS: Any = {
 }
 
 
-class Plate(NamedTuple):
+class CaptionedFigure(NamedTuple):
     name: str
     """The stem of its files."""
     figure: Figure
@@ -84,8 +84,8 @@ def legend(figure: Figure, entries: dict[str, Any]) -> None:
     figure.set_figheight(figure.get_figheight() + 0.16 * math.ceil(len(labels) / columns) + 0.1)
     # The labels are set afterwards, since matplotlib hides one that starts with an underscore.
     made = figure.legend(entries.values(), ["x"] * len(labels), loc="outside lower center", ncols=columns)
-    for text, own in zip(made.get_texts(), labels, strict=True):
-        text.set_text(own)
+    for text, wording in zip(made.get_texts(), labels, strict=True):
+        text.set_text(wording)
 
 
 def label(text: str, width: int) -> str:

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from analysis.figures import style
-from analysis.figures.style import Plate
+from analysis.figures.style import CaptionedFigure
 from analysis.keys import HUMAN
 from analysis.metrics.base.texts import Texts
 from analysis.metrics.zipf import RANKS
 
 Cells = Mapping[str, pd.DataFrame]
-"""The generations of a few cells of one model and variant, by their labels."""
+"""The rows of a few cells of one model and variant, by their labels."""
 
 
-def rank_frequency(cells: Cells) -> Iterator[Plate]:
+def rank_frequency(cells: Cells) -> Iterator[CaptionedFigure]:
     figure, (axes,) = style.panels(1, 1, 2.8)
     entries: dict[str, Any] = {}
     for (name, rows), look in zip(cells.items(), _looks(cells), strict=True):
@@ -29,16 +29,16 @@ def rank_frequency(cells: Cells) -> Iterator[Plate]:
         style.plain_ticks(axes.xaxis)
         style.plain_ticks(axes.yaxis)
         style.legend(figure, entries)
-        yield Plate(
+        yield CaptionedFigure(
             "rank-frequency", figure, "Zipf's law is a straight line. A steeper one means a narrower vocabulary."
         )
 
 
-def token_probability(cells: Cells, prompts: Mapping[int, str]) -> Iterator[Plate]:
+def token_probability(cells: Cells) -> Iterator[CaptionedFigure]:
     """One prompt's continuations token by token, and the distribution over all of them."""
     scored = {name: rows for name, rows in cells.items() if rows["logprobs"].notna().all()}
-    spoken = [set(rows["prompt_id"][rows["logprobs"].map(len) > 0]) for rows in scored.values()]
-    if not (spoken and (shared := set.intersection(*spoken))):
+    with_tokens = [set(rows["prompt_id"][rows["logprobs"].map(len) > 0]) for rows in scored.values()]
+    if not (with_tokens and (shared := set.intersection(*with_tokens))):
         return
     prompt_id, looks = min(shared), dict(zip(cells, _looks(cells), strict=True))
     traces = {
@@ -53,9 +53,11 @@ def token_probability(cells: Cells, prompts: Mapping[int, str]) -> Iterator[Plat
     for name, rows in scored.items():
         pooled.plot(100 * levels, np.exp(np.quantile(np.concatenate(rows["logprobs"].tolist()), levels)), **looks[name])
     pooled.set(title="All tokens of all texts, sorted", xlabel="Percentile", ylabel="Probability", ylim=(-0.03, 1.03))
-    figure.suptitle(f"Prompt {prompt_id}: {style.label(prompts.get(prompt_id, ''), 85)}", size=8)
+    first = next(iter(scored.values()))
+    prompt = first["prompt"][first["prompt_id"] == prompt_id].iloc[0]
+    figure.suptitle(f"Prompt {prompt_id}: {style.label(prompt, 85)}", size=8)
     caption = "The model's own probability of each token, before any rule, in the continuations of the first prompt."
-    yield Plate("token-probability", figure, caption)
+    yield CaptionedFigure("token-probability", figure, caption)
 
 
 def _looks(cells: Cells) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from analysis.figures import style
-from analysis.figures.style import Plate
+from analysis.figures.style import CaptionedFigure
 from analysis.keys import HUMAN, KEY
 from analysis.runs.results import Results
 from analysis.tables.layout import heading
@@ -21,94 +21,101 @@ _WIDE = ("perplexity", "kept_size")  # these may span orders of magnitude
 
 
 def shown(results: Results) -> pd.DataFrame:
-    """The estimates that have a value, with their cells' parameters, and with percentages scaled as in tables."""
+    """The estimates that have a value, with percentages scaled as in tables.
+
+    The cell's family and parameters are added with a dot before their names, which keeps them apart from other columns.
+    """
     rows = results.estimates.dropna(subset="value")
     scale = np.where(rows["is_percent"], 100, 1)
     rows = rows.assign(**{column: rows[column] * scale for column in ("value", "ci_low", "ci_high")})
     return rows.merge(results.cells.rename(columns=lambda name: name if name in KEY else f".{name}"), on=KEY)
 
 
-def by_cell(results: Results) -> Iterator[Plate]:
+def by_cell(results: Results) -> Iterator[CaptionedFigure]:
     rows = shown(results)
     if rows.empty or len(results.cells) > _MOST_CELLS:
         return
     labels = [results.label(cell) for cell in results.cells.to_dict("records")]
-    measures = [own for _, own in rows.groupby("measure", sort=False)]
+    measures = [of_measure for _, of_measure in rows.groupby("measure", sort=False)]
     columns = 5 if max(map(len, labels)) < 45 else 3
     figure, panels = style.panels(len(measures), columns, 0.6 + 0.2 * len(labels), sharey=True)
-    for axes, own in zip(panels, measures, strict=True):
-        for row in own.to_dict("records"):
+    for axes, of_measure in zip(panels, measures, strict=True):
+        for row in of_measure.to_dict("records"):
             place, colour = labels.index(results.label(row)), "black" if row["strategy"] == HUMAN else "#0072B2"
             axes.plot([row["ci_low"], row["ci_high"]], [place] * 2, color=colour)
             axes.plot(row["value"], place, "o", color=colour)
-        for value in own["value"][own["strategy"] == HUMAN].unique():
+        for value in of_measure["value"][of_measure["strategy"] == HUMAN].unique():
             axes.axvline(value, **style.HUMAN_LINE, zorder=0)
-        axes.set_title(style.title(heading(own.iloc[0]), 16))
+        axes.set_title(style.title(heading(of_measure.iloc[0]), 16))
         axes.xaxis.set_major_locator(ticker.MaxNLocator(3))
-        style.logarithmic(axes, "x", own["value"].to_numpy() if own["metric"].iloc[0] in _WIDE else [], most=3)
+        style.logarithmic(
+            axes, "x", of_measure["value"].to_numpy() if of_measure["metric"].iloc[0] in _WIDE else [], most=3
+        )
         axes.grid(axis="y", color="0.92")
     panels[0].set_yticks(range(len(labels)), [style.label(text, 44) for text in labels])
     panels[0].set_ylim(len(labels) - 0.5, -0.5)
-    yield Plate("values", figure, "Each value with its 95% interval." + _human_note(rows))
+    yield CaptionedFigure("values", figure, "Each value with its 95% interval." + _human_note(rows))
 
 
-def curves(results: Results) -> Iterator[Plate]:
+def curves(results: Results) -> Iterator[CaptionedFigure]:
     """A figure for each parameter that varies while the others stay."""
     rows = shown(results)
     for name in results.parameters:
         if not pd.api.types.is_numeric_dtype(results.cells[name]):
             continue
-        own = rows.dropna(subset=f".{name}")
-        own = own.assign(line=_line_labels(results, own, name))
-        own = own[own.groupby(["line", "measure"])[f".{name}"].transform("nunique") > 1]
-        if not own.empty:
-            yield _curves(results, name, own, rows[rows["strategy"] == HUMAN])
+        varied = rows.dropna(subset=f".{name}")
+        varied = varied.assign(line=_line_labels(results, varied, name))
+        varied = varied[varied.groupby(["line", "measure"])[f".{name}"].transform("nunique") > 1]
+        if not varied.empty:
+            yield _curves(results, name, varied, rows[rows["strategy"] == HUMAN])
 
 
-def _curves(results: Results, name: str, rows: pd.DataFrame, humans: pd.DataFrame) -> Plate:
+def _curves(results: Results, name: str, rows: pd.DataFrame, humans: pd.DataFrame) -> CaptionedFigure:
     every = rows["line"].unique()
     sizes = rows.groupby("line", sort=False)[f".{name}"].nunique()
     # Of too many lines, those with few points go first.
     lines = every if len(every) <= _MOST_LINES else every[2 * sizes.to_numpy() > sizes.max()]
     lines = lines[np.unique(np.linspace(0, len(lines) - 1, _MOST_LINES).round().astype(int))]
-    measures = [own for _, own in rows[rows["line"].isin(lines)].groupby("measure", sort=False)]
+    measures = [of_measure for _, of_measure in rows[rows["line"].isin(lines)].groupby("measure", sort=False)]
     figure, panels = style.panels(len(measures), 2 if len(measures) == 4 else 3, 2.0)
     entries: dict[str, Any] = {}
     shade = min(0.15, 0.4 / len(lines))  # bands that overlap must not hide the lines
-    for axes, own in zip(panels, measures, strict=True):
+    for axes, of_measure in zip(panels, measures, strict=True):
         for line, look in zip(lines, style.looks(len(lines), ordered=True), strict=True):
-            points = own[own["line"] == line].sort_values(f".{name}")
+            points = of_measure[of_measure["line"] == line].sort_values(f".{name}")
             (entries[line],) = axes.plot(points[f".{name}"], points["value"], **look, markersize=3)
             axes.fill_between(
                 points[f".{name}"], points["ci_low"], points["ci_high"], color=look["color"], alpha=shade, lw=0
             )
-        references = humans[humans["measure"] == own["measure"].iloc[0]].drop_duplicates("value")
+        references = humans[humans["measure"] == of_measure["measure"].iloc[0]].drop_duplicates("value")
         for human in references.to_dict("records"):
             entries[HUMAN] = axes.axhline(human["value"], **style.HUMAN_LINE)
             if pd.notna(human["ci_low"]):
                 axes.axhspan(human["ci_low"], human["ci_high"], color="black", alpha=0.07, lw=0)
-        axes.set(title=style.title(heading(own.iloc[0]), 30), xlabel=style.label(name, 36))
-        _parameter_axis(axes, own[f".{name}"].to_numpy())
-        style.logarithmic(axes, "y", [*own["value"], *references["value"]] if own["metric"].iloc[0] in _WIDE else [])
+        axes.set(title=style.title(heading(of_measure.iloc[0]), 30), xlabel=style.label(name, 36))
+        _parameter_axis(axes, of_measure[f".{name}"].to_numpy())
+        style.logarithmic(
+            axes, "y", [*of_measure["value"], *references["value"]] if of_measure["metric"].iloc[0] in _WIDE else []
+        )
     style.legend(figure, entries)
-    subset = f" It shows {len(lines)} of {len(every)} lines." * (len(lines) < len(every))
-    return Plate(f"curves-{name}", figure, f"Each metric against {name}, with 95% bands.{_human_note(humans)}{subset}")
+    subset = f" It shows {len(lines)} of {len(every)} lines." if len(lines) < len(every) else ""
+    caption = f"Each metric against {name}, with 95% bands.{_human_note(humans)}{subset}"
+    return CaptionedFigure(f"curves-{name}", figure, caption)
 
 
 def _line_labels(results: Results, rows: pd.DataFrame, name: str) -> list[str]:
     """What stays fixed along a line: the arm, the family, and those other parameters that differ between lines."""
     others = [other for other in results.parameters if other != name and rows[f".{other}"].nunique() > 1]
-    families = rows[".family"].nunique() > 1 or not others
-    return [
-        ", ".join(
-            [
-                *(row[key] for key in results.varying[:-1]),
-                *[row[".family"]] * families,
-                *(f"{other}={parameter(row[f'.{other}'])}" for other in others if pd.notna(row[f".{other}"])),
-            ]
-        )
-        for row in rows.to_dict("records")
-    ]
+    names_family = rows[".family"].nunique() > 1 or not others
+
+    def label(row: Any) -> str:
+        parts = [row[key] for key in results.varying[:-1]]
+        if names_family:
+            parts.append(row[".family"])
+        parts += [f"{other}={parameter(row[f'.{other}'])}" for other in others if pd.notna(row[f".{other}"])]
+        return ", ".join(parts)
+
+    return [label(row) for row in rows.to_dict("records")]
 
 
 def _parameter_axis(axes: Axes, values: np.ndarray) -> None:
@@ -123,4 +130,4 @@ def _parameter_axis(axes: Axes, values: np.ndarray) -> None:
 
 
 def _human_note(rows: pd.DataFrame) -> str:
-    return " The dashed line is human text." * bool((rows["strategy"] == HUMAN).any())
+    return " The dashed line is human text." if (rows["strategy"] == HUMAN).any() else ""

@@ -1,0 +1,1 @@
+"""Evaluates built-in metrics and users' own on every cell of a run."""

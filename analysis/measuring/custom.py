@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from analysis.errors import AnalysisError
+from analysis.metrics.base.estimators import of_corpus, of_mean
 from analysis.metrics.base.metric import Metric
 from analysis.metrics.base.texts import Texts
-from analysis.statistics.estimate import Estimate, of_corpus, of_mean
+from analysis.statistics.estimate import Estimate
 
 
 class CustomMetric:
@@ -51,8 +52,8 @@ class CustomMetric:
             if value is not None and (not isinstance(value, numbers.Real | np.bool_) or math.isinf(value)):
                 raise TypeError(f"it must return a finite number or None, not {repr(value)[:60]}")
         except Exception as error:
-            own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-            place = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+            place = f" ({frames[0].filename}, line {frames[0].lineno})" if frames else ""
             raise AnalysisError(f"the metric {self.name}{place} failed with {type(error).__name__}: {error}") from error
         return math.nan if value is None else float(value)
 
@@ -67,9 +68,7 @@ class TextMetric(CustomMetric):
         values = np.array([self._number(row) for row in texts.rows.itertuples(index=False)])
         if self.is_share and ((values < 0) | (values > 1)).any():
             raise AnalysisError(f"the metric {self.name} is a share, so its values must be from 0 to 1")
-        unknown = int(np.isnan(values).sum())
-        note = f"{unknown} of {len(texts)} texts have no value" * bool(unknown)
-        return of_mean(texts, values, "no text has a value", note)
+        return of_mean(texts, values, "no text has a value", texts.note(np.isnan(values).sum(), "have no value"))
 
 
 class CorpusMetric(CustomMetric):

@@ -8,17 +8,17 @@ import pandas as pd
 import xxhash
 
 from analysis.errors import AnalysisError
-from analysis.keys import CELL, HUMAN
+from analysis.keys import CELL, HUMAN, ROW
 from analysis.measuring.custom import CustomMetric
 from analysis.metrics.accuracy import given_answers
 from analysis.metrics.base.answers import Task
 from analysis.metrics.base.metric import Metric
-from analysis.metrics.base.texts import Texts, reach
+from analysis.metrics.base.texts import Texts, usual_maximum
 from analysis.metrics.catalogue import find_metric
-from analysis.statistics.estimate import RESAMPLING, Estimate, join
+from analysis.runs.schema import METRIC_COLUMNS
+from analysis.statistics.estimate import RESAMPLING, Estimate, join_notes
 from analysis.statistics.intervals import interval
 
-METRICS_CSV = [*CELL, "metric", "scorer", "value", "ci_low", "ci_high", "n", "note"]
 _ABSENT = {
     "finish_reason": "given text has no finish reason",
     "kept_size": "only sampled text has a kept set",
@@ -36,7 +36,7 @@ class Measurements(NamedTuple):
     @property
     def cells(self) -> pd.DataFrame:
         """The content of `metrics.csv`."""
-        return self.estimates[METRICS_CSV]
+        return self.estimates[METRIC_COLUMNS]
 
 
 def measure(
@@ -51,12 +51,12 @@ def measure(
     Only the cell's key and the columns that the metrics read are required. Metrics of answers read `answer`, and
     MAUVE reads `features`. A column such as `logprobs:gpt2` holds the output of another model than the cell's.
     """
-    chosen = {
-        entry if isinstance(entry, str) else entry.name: find_metric(entry)
-        if isinstance(entry, str)
-        else entry().describe()
-        for entry in metrics
-    }
+    chosen = {}
+    for entry in metrics:
+        if isinstance(entry, str):
+            chosen[entry] = find_metric(entry)
+        else:
+            chosen[entry.name] = entry().describe()
     return measure_with(generations, chosen, Task(answer_pattern, confidence))
 
 
@@ -64,15 +64,16 @@ def measure_with(generations: pd.DataFrame, metrics: Mapping[str, Metric], task:
     estimates, per_text = [], []
     for texts in _cells(generations, task):
         cell = _describe_cell(texts)
-        own: dict[str, Any] = {}
+        columns: dict[str, Any] = {}
         for name, metric in metrics.items():
             for scorer, suffix, seen in _under_each_scorer(texts, metric):
                 estimate = _estimate(seen, metric)
                 estimates.append({**cell, "metric": name, "scorer": scorer, **_describe(estimate, metric)})
-                own |= {} if estimate.per_text is None else {name + suffix: estimate.per_text}
+                if estimate.per_text is not None:
+                    columns[name + suffix] = estimate.per_text
         if any("answer" in metric.reads for metric in metrics.values()) and "text" in texts.rows:
-            own["given_answer"] = given_answers(texts)
-        per_text.append(texts.rows[[*CELL, "prompt_id", "sample"]].join(pd.DataFrame(own, index=texts.rows.index)))
+            columns["given_answer"] = given_answers(texts)
+        per_text.append(texts.rows[ROW].join(pd.DataFrame(columns, index=texts.rows.index)))
     return Measurements(pd.DataFrame(estimates), pd.concat(per_text, ignore_index=True))
 
 
@@ -84,13 +85,13 @@ def _cells(generations: pd.DataFrame, task: Task) -> Iterator[Texts]:
         rows["prompt_id"] = rows.groupby([*CELL, *rows.filter(["sample"])], dropna=False).cumcount()
     if "sample" not in rows:
         rows["sample"] = rows.groupby([*CELL, "prompt_id"], dropna=False).cumcount()
-    if (repeated := rows.duplicated([*CELL, "prompt_id", "sample"])).any():
+    if (repeated := rows.duplicated(ROW)).any():
         first = rows[repeated].iloc[0]
         raise AnalysisError(f"{first['strategy']} has sample {first['sample']} of prompt {first['prompt_id']} twice")
     cells = dict(iter(rows.groupby(CELL, sort=False, dropna=False)))
-    for (model, variant, _), own in cells.items():
+    for (model, variant, _), cell in cells.items():
         human = cells.get((model, variant, HUMAN))
-        yield Texts(own, None if human is None else Texts(human), task)
+        yield Texts(cell, None if human is None else Texts(human), task)
 
 
 def _under_each_scorer(texts: Texts, metric: Metric) -> Iterator[tuple[str, str, Texts]]:
@@ -102,9 +103,9 @@ def _under_each_scorer(texts: Texts, metric: Metric) -> Iterator[tuple[str, str,
     if column in texts.rows or not others:
         yield texts.rows["model"].iloc[0], "", texts
 
-    def swapped(own: Texts, other: str) -> Texts:
-        reference = own.reference and swapped(own.reference, other)
-        return dataclasses.replace(own, rows=own.rows.assign(**{column: own.rows[other]}), reference=reference)
+    def swapped(side: Texts, other: str) -> Texts:
+        reference = side.reference and swapped(side.reference, other)
+        return dataclasses.replace(side, rows=side.rows.assign(**{column: side.rows[other]}), reference=reference)
 
     for other in others:
         yield other.partition(":")[2], other.removeprefix(column), swapped(texts, other)
@@ -120,13 +121,13 @@ def _estimate(texts: Texts, metric: Metric) -> Estimate:
 
 
 def _describe(estimate: Estimate, metric: Metric) -> dict[str, Any]:
-    low, high, note = interval(estimate, metric)
+    low, high, note = interval(estimate, metric.bounds, is_share=metric.is_share, is_exponential=metric.is_exponential)
     return {
         "value": estimate.value,
         "ci_low": low,
         "ci_high": high,
         "n": estimate.n,
-        "note": join(estimate.note, note),
+        "note": join_notes(estimate.note, note),
         **{name: getattr(metric, name) for name in ("heading", "decimals", "is_percent", "is_share", "direction")},
         "ideal": float("nan") if metric.ideal is None else metric.ideal,
         **{name: getattr(estimate, name) for name in RESAMPLING},
@@ -139,7 +140,7 @@ def _describe_cell(texts: Texts) -> dict[str, Any]:
     return {
         **{key: texts.rows[key].iloc[0] for key in CELL},
         "texts": len(texts),
-        "reach": reach(texts.lengths) if "tokens" in texts.rows else 0,
+        "reach": usual_maximum(texts.lengths) if "tokens" in texts.rows else 0,
         "prompt_ids": xxhash.xxh3_64_hexdigest(repr(prompts["prompt_id"].tolist()).encode()),
         "prompt_texts": xxhash.xxh3_64_hexdigest(repr(list(prompts.get("prompt", ()))).encode()),
     }

@@ -6,8 +6,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.metrics.base.estimators import of_mean, of_prompts
 from analysis.metrics.base.texts import Texts, once_per_cell
-from analysis.statistics.estimate import Estimate, of_mean, of_prompts
+from analysis.statistics.estimate import Estimate
 
 
 def accuracy(texts: Texts) -> Estimate:
@@ -55,5 +56,4 @@ def _correct(texts: Texts) -> NDArray[np.bool_]:
 
 
 def _note(texts: Texts, policy: str) -> str:
-    silent = given_answers(texts).count(None)
-    return f"{silent} of {len(texts)} texts without an answer, {policy}" if silent else ""
+    return texts.note(given_answers(texts).count(None), f"without an answer, {policy}")

@@ -85,9 +85,9 @@ def samples_needed(name: str) -> int:
     return 2 if name in ("sample_self_bleu4", "unique_samples") else 1
 
 
-def find_metric(name: str, own: Mapping[str, Metric] | None = None) -> Metric:
-    """Look a metric up among the built-in ones and a user's `own`."""
-    known = METRICS | dict(own or {})
+def find_metric(name: str, custom: Mapping[str, Metric] | None = None) -> Metric:
+    """Look a metric up among the built-in ones and a user's `custom` ones."""
+    known = METRICS | dict(custom or {})
     if name in known:
         return known[name]
     if (k := samples_needed(name)) > 1:

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from analysis.metrics.base.estimators import of_mean
 from analysis.metrics.base.texts import Ids, Texts, once_per_cell
-from analysis.statistics.estimate import Estimate, of_mean
+from analysis.statistics.estimate import Estimate
 
 _POLICY = "counted as not looping"
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from analysis.metrics.base.estimators import of_corpus, of_prompts
 from analysis.metrics.base.texts import Ids, Texts, once_per_cell
 from analysis.metrics.distinct import NO_SAMPLES
 from analysis.metrics.ngrams import EVERYWHERE, in_blocks, repeated_ngrams, total_ngrams
-from analysis.statistics.estimate import Estimate, of_corpus, of_prompts
+from analysis.statistics.estimate import Estimate
 from analysis.statistics.resampling import Values
 
 _SMOOTHING = 0.1  # NLTK's method 1 puts this in place of zero matches
@@ -43,8 +44,7 @@ def sample_self_bleu4(texts: Texts) -> Estimate:
 
 
 def _note_short(texts: Texts, order: int) -> str:
-    short = ((texts.lengths > 0) & (texts.lengths < order)).sum()
-    return f"{short} of {len(texts)} texts under {order} tokens, smoothed" if short else ""
+    return texts.note(((texts.lengths > 0) & (texts.lengths < order)).sum(), f"under {order} tokens, smoothed")
 
 
 def _corpora(texts: Texts, within_prompts: bool) -> tuple[Sequence[Ids], NDArray[np.float32]]:
@@ -68,20 +68,34 @@ def _bleu(texts: Texts, order: int, *, within_prompts: bool) -> Values:
 def _matches(texts: Texts, order: int, within_prompts: bool) -> NDArray[np.float32]:
     """How many of each text's n-grams the other texts of its corpus match, as [texts, subsets]."""
     corpora, members = _corpora(texts, within_prompts)
-    corpus = np.full(len(texts), len(corpora))
+    kind, text, holders = _uses(texts, order, corpora)
+
+    # A kind of use that very many texts have is matched in every subset, and one that a single text has in none.
+    always_matched = np.bincount(text[holders[kind] >= EVERYWHERE], minlength=len(texts))  # [texts]
+    is_counted = (holders > 1) & (holders < EVERYWHERE)  # [kinds]
+    kept = is_counted[kind]  # [uses]
+    entries = (np.cumsum(is_counted) - 1)[kind[kept]], text[kept]
+    uses = sparse.csr_array((np.ones(kept.sum(), np.float32), entries), shape=(is_counted.sum(), len(texts)))
+
+    # The others are matched in the subsets where two or more texts have them.
+    matched = np.hstack([uses.T @ (uses @ block > 1).astype(np.float32) for block in in_blocks(members)])
+    return matched + always_matched[:, None].astype(np.float32)
+
+
+def _uses(texts: Texts, order: int, corpora: Sequence[Ids]) -> tuple[Ids, Ids, Ids]:
+    """List every use of a repeated n-gram. The k-th uses of one n-gram within one corpus are of one *kind*.
+
+    Returns each use's kind and its text, both [uses], and how many texts have each kind, [kinds].
+    """
+    corpus = np.full(len(texts), len(corpora))  # the texts that are in no corpus get the next number
     corpus[np.concatenate(corpora)] = np.repeat(np.arange(len(corpora)), list(map(len, corpora)))
     counts = repeated_ngrams(texts, order).tocoo()
     times = counts.data.astype(np.int64)
     gram, text = np.repeat(counts.row, times).astype(np.int64), np.repeat(counts.col, times)
-    use = np.arange(len(gram)) - np.repeat(np.cumsum(times) - times, times)
-    keys = (gram * times.max(initial=1) + use) * (len(corpora) + 1) + corpus[text]
-    _, row, holders = np.unique(keys, return_inverse=True, return_counts=True)
-    counted = (holders > 1) & (holders < EVERYWHERE)
-    shared, certain = counted[row], np.bincount(text[holders[row] >= EVERYWHERE], minlength=len(texts))
-    entries = (np.cumsum(counted) - 1)[row[shared]], text[shared]
-    uses = sparse.csr_array((np.ones(shared.sum(), np.float32), entries), shape=(counted.sum(), len(texts)))
-    found = np.hstack([uses.T @ (uses @ block > 1).astype(np.float32) for block in in_blocks(members)])
-    return found + certain[:, None].astype(np.float32)
+    k = np.arange(len(gram)) - np.repeat(np.cumsum(times) - times, times)
+    keys = (gram * times.max(initial=1) + k) * (len(corpora) + 1) + corpus[text]
+    _, kind, holders = np.unique(keys, return_inverse=True, return_counts=True)
+    return kind, text, holders
 
 
 @once_per_cell

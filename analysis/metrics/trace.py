@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from analysis.metrics.base.estimators import of_mean, of_sums
 from analysis.metrics.base.texts import Texts
-from analysis.statistics.estimate import Estimate, of_mean, of_sums
+from analysis.statistics.estimate import Estimate
 from analysis.statistics.resampling import Values
 
 NO_TOKENS = "there are no tokens"

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from analysis.metrics.base.estimators import of_corpus
 from analysis.metrics.base.texts import Ids, Texts
 from analysis.metrics.ngrams import in_blocks, repeated_ngrams
-from analysis.statistics.estimate import Estimate, of_corpus
+from analysis.statistics.estimate import Estimate
 from analysis.statistics.resampling import Values, without_interactions
 
 RANKS = 5000
@@ -62,20 +63,30 @@ def _left_out(texts: Texts, repeated: sparse.csr_array, alone: Values) -> Values
     The sorted counts are a staircase, whose step c is as wide as there are tokens with a count of c or more. A token
     that loses k of its count narrows the top k of its steps by one, so nothing needs sorting again.
     """
+    # The staircase of all prompts. Both arrays are [highest count + 1].
     totals = repeated.sum(axis=1, dtype=np.float64).astype(np.int64)
     widths = np.cumsum(np.bincount(totals, minlength=2)[::-1])[::-1]
     widths[1] += int(alone.sum())
     rises = np.append([0, 0], np.diff(np.log(np.arange(1, len(widths)))))
-    owners = sparse.csr_array((np.ones(len(texts)), (np.arange(len(texts)), texts.prompt)))
-    held = (repeated @ owners).T.tocsr().tocoo()
-    times = held.data.astype(np.int64)
-    steps = np.repeat(totals[held.col] + np.cumsum(times) - times, times) - np.arange(times.sum())
-    keys, lost = np.unique(np.repeat(held.row.astype(np.int64), times) * len(widths) + steps, return_counts=True)
-    prompt, step = np.divmod(keys, len(widths))
+
+    # By how much each prompt's absence narrows each step. Only the pairs that lose something are listed.
+    prompt, step, lost = _narrowed_steps(texts, repeated, totals, len(widths))
     whole, narrowed = np.minimum(widths, RANKS), np.minimum(widths[step] - lost, RANKS)
-    gone = np.bincount(prompt, lost * (step == 1), texts.prompts) + np.bincount(texts.prompt, alone)
-    return _fit(
-        np.minimum(widths[1] - gone.astype(np.int64), RANKS),
-        rises @ whole + np.bincount(prompt, rises[step] * (narrowed - whole[step]), texts.prompts),
-        rises @ _SUMS[whole] + np.bincount(prompt, rises[step] * (_SUMS[narrowed] - _SUMS[whole[step]]), texts.prompts),
-    )
+
+    # The sums that the fit needs, each [prompts].
+    vanished = np.bincount(prompt, lost * (step == 1), texts.prompts) + np.bincount(texts.prompt, alone)
+    ranks = np.minimum(widths[1] - vanished.astype(np.int64), RANKS)
+    heights = rises @ whole + np.bincount(prompt, rises[step] * (narrowed - whole[step]), texts.prompts)
+    changes = rises[step] * (_SUMS[narrowed] - _SUMS[whole[step]])
+    return _fit(ranks, heights, rises @ _SUMS[whole] + np.bincount(prompt, changes, texts.prompts))
+
+
+def _narrowed_steps(texts: Texts, repeated: sparse.csr_array, totals: Ids, steps: int) -> tuple[Ids, Ids, Ids]:
+    """Three arrays of one length: a prompt, a step, and how many tokens fall below that step without that prompt."""
+    prompt_of_text = sparse.csr_array((np.ones(len(texts)), (np.arange(len(texts)), texts.prompt)))
+    held = (repeated @ prompt_of_text).T.tocsr().tocoo()  # [prompts, tokens]
+    times = held.data.astype(np.int64)
+    top_steps = np.repeat(totals[held.col] + np.cumsum(times) - times, times) - np.arange(times.sum())
+    keys, lost = np.unique(np.repeat(held.row.astype(np.int64), times) * steps + top_steps, return_counts=True)
+    prompt, step = np.divmod(keys, steps)
+    return prompt, step, lost

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from analysis.runs.folder import Place
+from analysis.runs.files import Place
 from analysis.runs.results import Folders
 
 

@@ -27,11 +27,11 @@ def leaders(results: Results) -> dict[str, Any]:
     """What the top of the page says: the leaders overall, and in each measure."""
     rows = results.estimates.assign(distance=distances(results, results.estimates)).dropna(subset="distance")
     cards = []
-    for _, own in rows.groupby("measure", sort=False):
-        best = own[own["distance"] == own["distance"].min()].to_dict("records")
+    for _, of_measure in rows.groupby("measure", sort=False):
+        best = of_measure[of_measure["distance"] == of_measure["distance"].min()].to_dict("records")
         first, human = best[0], results.human_for(best[0])
         aim = "best" if pd.notna(first["ideal"]) or human is None else f"human {number(human['value'], first)}"
-        if len(best) < len(own):
+        if len(best) < len(of_measure):
             names = [results.label(row) for row in best[:_NAMED]]
             value = number(first["value"], first)
             cards.append({"heading": heading(first), "value": value, "aim": aim, "names": names, "tied": len(best)})

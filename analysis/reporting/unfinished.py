@@ -2,23 +2,19 @@
 
 import pandas as pd
 
-from analysis.keys import CELL
 from analysis.measuring.measurement import measure_with
 from analysis.metrics.base.answers import Task
 from analysis.metrics.catalogue import METRICS, find_metric, samples_needed
-from analysis.runs.folder import parts, read_cells, read_generations, read_parquet
 from analysis.runs.results import Run
 
 
 def estimates_so_far(run: Run) -> pd.DataFrame | None:
-    """None if it has stored nothing. The folder may also hold rows of an earlier, larger config, which do not count."""
-    if run.manifest["kind"] != "run" or not parts(run.folder / "generations"):
+    """None if the run has stored nothing that its present config asks for."""
+    if run.manifest["kind"] != "run" or not run.folder.generation_files():
         return None
-    arm, settings = CELL[:2], run.manifest["measuring"]
-    prompts = read_parquet(run.folder / "prompts.parquet", [*arm, "prompt_id", "prompt", "answer"]).to_pandas()
-    rows = read_generations(run.folder).merge(prompts).sort_values(["prompt_id", "sample"])
-    rows = read_cells(run.folder)[CELL].merge(rows[rows["sample"] < settings["samples"]])
-    known = {name: find_metric(name) for name in settings["metrics"] if name in METRICS or samples_needed(name) > 1}
-    metrics = {name: metric for name, metric in known.items() if set(metric.reads) <= set(rows.columns)}
-    task = Task(settings["answer_pattern"])
-    return None if rows.empty else measure_with(rows, metrics or {"length": METRICS["length"]}, task).estimates
+    rows, settings = run.folder.rows(), run.manifest["measuring"]
+    if rows.empty:
+        return None
+    built_in = {name: find_metric(name) for name in settings["metrics"] if name in METRICS or samples_needed(name) > 1}
+    metrics = {name: metric for name, metric in built_in.items() if set(metric.reads) <= set(rows.columns)}
+    return measure_with(rows, metrics or {"length": METRICS["length"]}, Task(settings["answer_pattern"])).estimates

@@ -1,99 +1,91 @@
-"""Reads the files of a run folder. Nothing in one is ever run as code."""
+"""Reads one run folder."""
 
-import json
-import os
-import re
-import typing
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import tokenizers
 import xxhash
-from upath import UPath
 
 from analysis.errors import AnalysisError
+from analysis.keys import ARM, CELL, ROW
+from analysis.runs import schema
+from analysis.runs.files import Place, as_path, parquet_files, read_marker, read_parquet
 from analysis.text.csv_files import read_csv
-
-FORMAT = 1
-_FIGURE = re.compile(r"(values|heat-map-\d+|curves-.+|frontier|best-of-n|rank-frequency|token-probability)\.(pdf|png)")
-
-Place = str | os.PathLike[str]
+from analysis.text.plain_text import printable
 
 
-def as_path(place: Place) -> Path:
-    """A local path, or for an fsspec URL one that acts alike. Other workers add files, so no listing is cached."""
-    if not isinstance(place, str) and isinstance(place, Path | UPath):
-        return place
-    if "://" not in (text := os.fspath(place)):
-        return Path(text)
-    try:
-        path = UPath(text, use_listings_cache=False)
-        return Path(path.path) if path.fs and path.protocol in ("file", "local") else typing.cast(Path, path)
-    except (ValueError, ImportError) as error:
-        raise AnalysisError(f"cannot open {text}: {error}") from None
+class RunFolder:
+    """Where a method takes `**among`, each keyword names a column and the values that a row must have there."""
+
+    def __init__(self, place: Place) -> None:
+        self.path = as_path(place)
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / schema.METRICS).exists()
+
+    def manifest(self) -> schema.Manifest:
+        return read_marker(self.path / schema.MANIFEST, schema.FORMAT)
+
+    def config_text(self) -> str:
+        return (self.path / schema.CONFIG).read_text(encoding="utf-8")
+
+    def cells(self) -> pd.DataFrame:
+        """A parameter is a number where all its values are. Control characters in the keys are spelled out."""
+        cells = read_csv(self.path / schema.CELLS)
+        for column in cells.columns[len(schema.CELL_COLUMNS) :]:
+            given = cells[column].where(cells[column] != "")
+            numbers = pd.to_numeric(given, errors="coerce")
+            cells[column] = numbers if numbers.notna().equals(given.notna()) else given
+        return cells
+
+    def generation_files(self) -> list[Path]:
+        return parquet_files(self.path / schema.GENERATIONS)
+
+    def generations(self, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pd.DataFrame:
+        """Every stored row, also those that only an earlier, larger config asked for."""
+        return pa.concat_tables(read_parquet(file, columns, **among) for file in self.generation_files()).to_pandas()
+
+    def rows(
+        self, columns: Sequence[str] | None = None, prompts: pd.DataFrame | None = None, **among: Sequence[Any]
+    ) -> pd.DataFrame:
+        """The rows of the folder's present config, each with its `prompt` and `answer`, by cell, prompt and sample.
+
+        `columns` are read beside the row's key. `prompts` takes the place of the stored ones, with their columns
+        `prompt_id`, `prompt` and `answer` and any part of the cell's key.
+        """
+        if prompts is None:
+            prompts = read_parquet(self.path / schema.PROMPTS, [*ARM, "prompt_id", "prompt", "answer"]).to_pandas()
+        rows = self.generations(None if columns is None else list(dict.fromkeys([*ROW, *columns])), **among)
+        rows = rows[rows["sample"] < self.manifest()["measuring"].get("samples", math.inf)]
+        rows = rows.merge(prompts, on=[key for key in ROW if key in prompts])
+
+        cells = rows[CELL].drop_duplicates()
+        cells["position"] = pd.MultiIndex.from_frame(self.cells()[CELL]).get_indexer(as_in_csv(cells))
+        rows = rows.merge(cells[cells["position"] >= 0], on=CELL)
+        return rows.sort_values(["position", "prompt_id", "sample"], ignore_index=True).drop(columns="position")
+
+    def estimates(self) -> pd.DataFrame:
+        if not self.is_finished:
+            raise AnalysisError(f"{self.path} is not finished. Resume it: decodelab run {self.path / schema.CONFIG}")
+        return read_parquet(self.path / schema.ESTIMATES).to_pandas()
+
+    def tokenizer_file(self, model: str) -> Path:
+        """The copy of a model's `tokenizer.json`, which gives the stored ids their meaning without the model."""
+        return self.path / schema.TOKENIZERS / f"{xxhash.xxh3_64_hexdigest(model.encode())}.json"
+
+    def tokenizer(self, model: str) -> tokenizers.Tokenizer:
+        path = self.tokenizer_file(model)
+        try:
+            return tokenizers.Tokenizer.from_buffer(path.read_bytes())
+        except Exception as error:  # tokenizers raises nothing more specific
+            raise AnalysisError(f"{path} is missing or damaged ({error}). Run again, which makes it anew") from None
 
 
-def is_local(path: Path) -> bool:
-    return isinstance(path, Path)
-
-
-def read_manifest(path: Path, newest_format: int = FORMAT) -> dict[str, Any]:
-    """Read the JSON file that marks a folder as ours."""
-    try:
-        manifest = json.loads(path.read_bytes())
-        newer = manifest["format"] > newest_format
-    except (FileNotFoundError, NotADirectoryError):
-        raise AnalysisError(f"{path.parent} is not a run folder: it has no {path.name}") from None
-    except (ValueError, KeyError, TypeError):
-        raise AnalysisError(f"{path} is damaged, or was not written by decodelab") from None
-    if newer:
-        raise AnalysisError(
-            f"{path.parent} has format {manifest['format']}, and this version reads up to {newest_format}. "
-            "Upgrade decodelab"
-        )
-    return manifest
-
-
-def parts(folder: Path) -> list[Path]:
-    """The finished Parquet files of a folder."""
-    return sorted(folder.glob("[!._]*.parquet"))
-
-
-def read_parquet(path: Path, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pa.Table:
-    """Each keyword names a column, and the values that a row must have there."""
-    filters = [(column, "in", list(values)) for column, values in among.items()] or None
-    try:
-        source, filesystem = (path.path, path.fs) if isinstance(path, UPath) else (path, None)
-        options = {"filesystem": filesystem, "partitioning": None, "page_checksum_verification": True}
-        return pq.read_table(source, columns=columns, filters=filters, **options)
-    except (OSError, pa.ArrowInvalid) as error:
-        raise AnalysisError(f"{path} is missing or damaged ({error}). Run again, which makes it anew") from None
-
-
-def read_generations(folder: Path, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pd.DataFrame:
-    return pa.concat_tables(read_parquet(part, columns, **among) for part in parts(folder / "generations")).to_pandas()
-
-
-def read_cells(folder: Path) -> pd.DataFrame:
-    """`cells.csv`. A parameter is a number where all its values are."""
-    cells = read_csv(folder / "cells.csv")
-    for column in cells.columns[4:]:
-        given = cells[column].where(cells[column] != "")
-        numbers = pd.to_numeric(given, errors="coerce")
-        cells[column] = numbers if numbers.notna().equals(given.notna()) else given
-    return cells
-
-
-def tokenizer_file(folder: Path, model: str) -> Path:
-    """The copy of a model's `tokenizer.json`, which gives the stored ids their meaning without the model."""
-    return folder / "tokenizers" / f"{xxhash.xxh3_64_hexdigest(model.encode())}.json"
-
-
-def remove_figures(folder: Path) -> None:
-    """Remove a report's figures, and nothing else that a user has put there."""
-    for path in folder.glob("*"):
-        if _FIGURE.fullmatch(path.name):
-            path.unlink(missing_ok=True)
+def as_in_csv(keys: pd.DataFrame) -> pd.MultiIndex:
+    """Keys of cells as `RunFolder.cells` spells them."""
+    return pd.MultiIndex.from_frame(keys.assign(**{key: keys[key].map(printable) for key in CELL}))

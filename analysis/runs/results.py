@@ -11,11 +11,10 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import CELL, HUMAN, KEY
-from analysis.runs.folder import Place, as_path, read_cells, read_manifest, read_parquet
-from analysis.text.plain_text import printable
-
-# Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
-_LENGTH_TOLERANCE = 1.1
+from analysis.runs.comparability import warnings_about
+from analysis.runs.files import Place, as_path
+from analysis.runs.folder import RunFolder, as_in_csv
+from analysis.runs.schema import Manifest
 
 Folders = Place | Iterable[Place]
 
@@ -23,23 +22,17 @@ Folders = Place | Iterable[Place]
 @dataclasses.dataclass(frozen=True)
 class Run:
     name: str
-    folder: Path
-    manifest: dict[str, Any]
+    folder: RunFolder
+    manifest: Manifest
 
     @classmethod
     def open_all(cls, folders: Folders) -> list["Run"]:
-        """A run is named by its folder, with as many parents as tell it from the others."""
         given = folders if isinstance(folders, Iterable) and not isinstance(folders, str) else [folders]
-        if not (paths := list(dict.fromkeys(as_path(folder).resolve() for folder in given))):
+        paths = list(dict.fromkeys(as_path(folder).resolve() for folder in given))
+        if not paths:
             raise AnalysisError("give one or more run folders")
-        depth = 1
-        while len(set(names := ["/".join(path.as_posix().split("/")[-depth:]) for path in paths])) < len(paths):
-            depth += 1
-        return [cls(name, path, read_manifest(path / "manifest.json")) for name, path in zip(names, paths, strict=True)]
-
-    @property
-    def is_finished(self) -> bool:
-        return (self.folder / "metrics.csv").exists()
+        opened = zip(_distinct_names(paths), map(RunFolder, paths), strict=True)
+        return [cls(name, folder, folder.manifest()) for name, folder in opened]
 
     def published(self, estimates: pd.DataFrame) -> list[float]:
         """A paper's value for each estimate, or NaN. Of several scorers, it stands beside the model's own."""
@@ -49,13 +42,6 @@ class Run:
         return [
             values.get(strategy, {}).get(metric, math.nan) if first else math.nan for strategy, metric, first in keys
         ]
-
-    def estimates(self) -> pd.DataFrame:
-        if not self.is_finished:
-            raise AnalysisError(
-                f"{self.folder} is not finished. Resume it: decodelab run {self.folder / 'config.yaml'}"
-            )
-        return read_parquet(self.folder / "estimates.parquet").to_pandas()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,22 +55,18 @@ class Results:
     @classmethod
     def load(cls, folders: Folders) -> "Results":
         runs = Run.open_all(folders)
-        return cls.of(runs, [run.estimates() for run in runs])
+        return cls.of(runs, [run.folder.estimates() for run in runs])
 
     @classmethod
     def of(cls, runs: Sequence[Run], estimates: Sequence[pd.DataFrame]) -> "Results":
-        frames = [
-            own.assign(
-                run=run.name, cap=run.manifest["settings"].get("max_new_tokens", math.nan), published=run.published(own)
-            )
-            for run, own in zip(runs, estimates, strict=True)
-        ]
+        frames = []
+        for run, frame in zip(runs, estimates, strict=True):
+            cap = run.manifest["settings"].get("max_new_tokens", math.nan)
+            frames.append(frame.assign(run=run.name, cap=cap, published=run.published(frame)))
         rows = _with_measures(_without_repeated_humans(pd.concat(frames, ignore_index=True)))
-        cells = pd.concat([read_cells(run.folder).assign(run=run.name) for run in runs]).set_index(KEY)
-        # cells.csv spells control characters out.
+        cells = pd.concat([run.folder.cells().assign(run=run.name) for run in runs]).set_index(KEY)
         keys = rows[KEY].drop_duplicates(ignore_index=True)
-        spelled = pd.MultiIndex.from_frame(keys.assign(**{key: keys[key].map(printable) for key in CELL}))
-        return cls(runs, rows, keys.join(cells.reindex(spelled).reset_index(drop=True)))
+        return cls(runs, rows, keys.join(cells.reindex(as_in_csv(keys)).reset_index(drop=True)))
 
     @property
     def measures(self) -> list[str]:
@@ -94,7 +76,7 @@ class Results:
     def varying(self) -> list[str]:
         """The key columns that a table needs to tell the cells apart."""
         keys = [key for key in CELL if key == "strategy" or self.cells[key].nunique() > 1]
-        return ["run"] * bool(self.cells.duplicated(keys).any()) + keys
+        return ["run", *keys] if self.cells.duplicated(keys).any() else keys
 
     @property
     def parameters(self) -> list[str]:
@@ -122,53 +104,40 @@ class Results:
     def human_for(self, estimate: Any) -> "pd.Series[Any] | None":
         """The human value to set an estimate against: of its model and variant, and if possible of its prompts."""
         rows = self._humans.get((estimate["measure"], estimate["model"], estimate["variant"]), [])
-        return likest(rows, estimate) if rows else None
+        return most_alike(rows, estimate) if rows else None
 
     def target(self, estimate: Any) -> float:
         """The metric's ideal, or else the human value. NaN if there is neither."""
         if pd.notna(estimate["ideal"]):
             return float(estimate["ideal"])
-        return math.nan if (human := self.human_for(estimate)) is None else float(human["value"])
+        human = self.human_for(estimate)
+        return math.nan if human is None else float(human["value"])
 
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What makes the cells unlike each other."""
-        cells, found = self.estimates.drop_duplicates(KEY), []
-        made = cells[cells["strategy"] != HUMAN]
-
-        def among(rows: pd.DataFrame, column: "pd.Series[Any]") -> str:
-            firsts = rows.assign(amount=column).drop_duplicates("amount").head(6).to_dict("records")
-            return "; ".join(f"{row['amount']} for {row['strategy']} in {row['run']}" for row in firsts)
-
-        if cells["prompt_ids"].nunique() > 1:
-            found.append("Unlike prompts: the cells do not all have the same ones. Such cells are compared unpaired.")
-        elif self._prompt_texts_differ(cells):
-            found.append("Unlike prompts: the cells have the same prompt ids, but not the same text for them.")
-        if made["texts"].nunique() > 1:
-            found.append(f"Unlike n: {among(made, made['texts'])}. Self-BLEU, distinct-n, Zipf and MAUVE depend on it.")
-        lengths = made["cap"].fillna(made["reach"]).astype(int)
-        if made["cap"].nunique() > 1 or lengths.max() > _LENGTH_TOLERANCE * lengths.min():
-            found.append(f"Unlike lengths, in tokens: {among(made, lengths)}. Most metrics depend on length.")
-        for measure, scorers in self.estimates.groupby("measure", sort=False)["scorer"]:
-            if scorers.nunique() > 1 and measure in ("perplexity", "coherence", "mauve"):
-                found.append(f"Unlike scorers: {measure!s} is under each row's own model. A run can name one for all.")
-        return found
-
-    @staticmethod
-    def _prompt_texts_differ(cells: pd.DataFrame) -> bool:
-        """The models and variants of one run are meant to word a prompt differently."""
-        runs = {frozenset(texts) for _, texts in cells.groupby("run")["prompt_texts"]}
-        return len(runs) > 1 or bool(cells.groupby(KEY[:-1])["prompt_texts"].nunique().max() > 1)
+        return warnings_about(self.estimates)
 
     @functools.cached_property
     def _humans(self) -> dict[Any, list["pd.Series[Any]"]]:
         rows = self.estimates[self.estimates["strategy"] == HUMAN]
-        return {key: [row for _, row in own.iterrows()] for key, own in rows.groupby(["measure", "model", "variant"])}
+        groups = rows.groupby(["measure", "model", "variant"])
+        return {key: [row for _, row in group.iterrows()] for key, group in groups}
 
 
-def likest(candidates: Sequence[Any], cell: Any) -> Any:
+def most_alike(candidates: Sequence[Any], cell: Any) -> Any:
     """The first candidate among those that are most like `cell` in their prompts and length."""
     return max(candidates, key=lambda row: [row[key] == cell[key] for key in ("prompt_ids", "prompt_texts", "cap")])
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    """A run is named by its folder, with as many parents as tell it from the others."""
+    depth = 1
+    while True:
+        names = ["/".join(path.as_posix().split("/")[-depth:]) for path in paths]
+        if len(set(names)) == len(paths):
+            return names
+        depth += 1
 
 
 def _without_repeated_humans(rows: pd.DataFrame) -> pd.DataFrame:
@@ -184,8 +153,12 @@ def _without_repeated_humans(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _with_measures(rows: pd.DataFrame) -> pd.DataFrame:
     """Name each row's measure. A model that scores the others' text also scores its own, in the same measure."""
-    own = (rows["scorer"] == "") | (rows["scorer"] == rows["model"])
+    under_own_model = (rows["scorer"] == "") | (rows["scorer"] == rows["model"])
     pairs = pd.MultiIndex.from_frame(rows[["metric", "scorer"]])
     under = " (" + rows["scorer"] + ")"
-    named = rows.assign(measure=rows["metric"] + under, heading=rows["heading"] + under)[pairs.isin(pairs[~own])]
-    return pd.concat([rows.assign(measure=rows["metric"])[own], named]).sort_index(kind="stable", ignore_index=True)
+    named = rows.assign(measure=rows["metric"] + under, heading=rows["heading"] + under)[
+        pairs.isin(pairs[~under_own_model])
+    ]
+    return pd.concat([rows.assign(measure=rows["metric"])[under_own_model], named]).sort_index(
+        kind="stable", ignore_index=True
+    )

@@ -1,0 +1,1 @@
+"""Resampling over prompts, and the intervals and tests that follow from it."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from analysis.metrics.base.metric import Metric
 from analysis.statistics.estimate import Estimate
 from analysis.statistics.resampling import Values, jackknife_variance, quarters, subset_variance
 
@@ -26,16 +25,16 @@ class Difference(NamedTuple):
     p: float = math.nan
 
 
-def interval(estimate: Estimate, metric: Metric) -> Interval:
-    """Bounds on the metric's expectation over as many prompts."""
+def interval(estimate: Estimate, bounds: tuple[float, float], *, is_share: bool, is_exponential: bool) -> Interval:
+    """Bounds on the metric's expectation over as many prompts. `bounds` are the values that it can take."""
     if not math.isfinite(estimate.value):
         return Interval()
-    if metric.is_share:
+    if is_share:
         return _share(estimate)
     variance, freedom = _variance(estimate)
     if not math.isfinite(variance):
         return Interval(note="too few prompts for an interval")
-    value, (least, most) = estimate.value, metric.bounds
+    value, (least, most) = estimate.value, bounds
     if variance <= (_ROUNDING * value) ** 2:
         # No prompt differed. Up to this share of prompts could, and by as much as the metric allows.
         unseen = 1 - _TAIL ** (1 / estimate.prompts)
@@ -45,7 +44,7 @@ def interval(estimate: Estimate, metric: Metric) -> Interval:
         # Four times the prompts halve the skewness.
         low, high = _student(value, variance, freedom, _skewness(quarters(np.asarray(estimate.on_subsets))) / 2)
     else:
-        scale, unscale = (np.log, np.exp) if metric.is_exponential else (np.asarray, np.asarray)
+        scale, unscale = (np.log, np.exp) if is_exponential else (np.asarray, np.asarray)
         left_out = scale(estimate.left_out)
         skewness = -_skewness(left_out) / math.sqrt(len(left_out))
         low, high = unscale(_student(float(scale(value)), jackknife_variance(left_out), freedom, skewness))
@@ -56,17 +55,14 @@ def difference(first: Estimate, second: Estimate, *, paired: bool, is_share: boo
     """Bounds on `first` minus `second`, and the two-sided p-value of no difference."""
     gap = first.value - second.value
     if not paired:
-        (a, freedom_a), (b, freedom_b) = (_share_variance(e) if is_share else _variance(e) for e in (first, second))
-        variance, freedom = a + b, min(freedom_a, freedom_b)
+        variance_of = _share_variance if is_share else _variance
+        (first_variance, first_freedom), (second_variance, second_freedom) = variance_of(first), variance_of(second)
+        variance, freedom = first_variance + second_variance, min(first_freedom, second_freedom)
     elif first.left_out is not None and second.left_out is not None:
-        left_out, count = first.left_out - second.left_out, len(first.left_out)
+        left_out = first.left_out - second.left_out
         variance, freedom = jackknife_variance(left_out), min(first.prompts, second.prompts) - 1
-        if is_share and count > 1:
-            # Bonett and Price (2012): one more disagreement each way, so that a few prompts prove nothing.
-            gaps = count * gap - (count - 1) * left_out
-            widest = np.abs(gaps).max()
-            gaps = np.append(gaps, np.array([-1, 1]) * (widest if widest > _ROUNDING else 1))
-            gap, variance, freedom = gaps.mean(), gaps.var(ddof=1) / len(gaps), count + 1
+        if is_share and len(left_out) > 1:
+            gap, variance, freedom = _bonett_price(gap, left_out)
     elif first.on_subsets is not None and second.on_subsets is not None:
         variance, freedom = subset_variance(first.on_subsets - second.on_subsets, first.prompts)
         variance += first.noise + second.noise
@@ -74,11 +70,26 @@ def difference(first: Estimate, second: Estimate, *, paired: bool, is_share: boo
         return Difference()
     if not (math.isfinite(gap) and math.isfinite(variance) and freedom > 0):
         return Difference()
-    if (error := math.sqrt(variance)) <= (noise := _ROUNDING * max(abs(first.value), abs(second.value))):
+
+    error, rounding = math.sqrt(variance), _ROUNDING * max(abs(first.value), abs(second.value))
+    if error <= rounding:
         # Every prompt differs by the same amount, which leaves only a sign test.
-        return Difference(gap, gap, 1.0 if abs(gap) <= noise else 2.0 ** (1 - min(first.prompts, second.prompts)))
-    reach = _quantile(freedom) * error
-    return Difference(gap - reach, gap + reach, float(2 * special.stdtr(freedom, -abs(gap) / error)))
+        return Difference(gap, gap, 1.0 if abs(gap) <= rounding else 2.0 ** (1 - min(first.prompts, second.prompts)))
+    margin = _quantile(freedom) * error
+    return Difference(gap - margin, gap + margin, float(2 * special.stdtr(freedom, -abs(gap) / error)))
+
+
+def _bonett_price(gap: float, left_out: Values) -> tuple[float, float, float]:
+    """A paired difference of shares, its variance and its degrees of freedom (Bonett and Price, 2012).
+
+    One more disagreement is added each way, so that a few prompts prove nothing.
+    """
+    count = len(left_out)
+    by_prompt = count * gap - (count - 1) * left_out
+    widest = np.abs(by_prompt).max()
+    added = widest if widest > _ROUNDING else 1
+    by_prompt = np.append(by_prompt, [-added, added])
+    return by_prompt.mean(), by_prompt.var(ddof=1) / len(by_prompt), count + 1
 
 
 def _variance(estimate: Estimate) -> tuple[float, float]:
@@ -104,8 +115,8 @@ def _skewness(values: Values) -> float:
 
 def _share(estimate: Estimate) -> Interval:
     centre, variance = _agresti_coull(estimate)
-    reach = special.ndtri(1 - _TAIL) * math.sqrt(variance)
-    return Interval(max(0.0, centre - reach), min(1.0, centre + reach))
+    margin = special.ndtri(1 - _TAIL) * math.sqrt(variance)
+    return Interval(max(0.0, centre - margin), min(1.0, centre + margin))
 
 
 def _share_variance(estimate: Estimate) -> tuple[float, float]:

@@ -1,8 +1,8 @@
 """Fixed subsets of the prompts, and the variance that a metric's values on them imply.
 
 A bootstrap would put a text beside its own copy, which ruins every metric that compares texts. So the prompts are
-dealt into four quarters, many times over, and a metric is measured on each quarter and each half. The deals depend
-only on the number of prompts, so cells with the same prompts are paired.
+partitioned into four quarters, many times over, and a metric is measured on each quarter and each half. The partitions
+depend only on the number of prompts, so cells with the same prompts are paired.
 """
 
 import functools
@@ -12,35 +12,36 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-DEALS = 32
+PARTITIONS = 32
 # Four quarters, and then three pairs of complementary halves. Run folders store values in this order.
 _PARTS = ((0,), (1,), (2,), (3,), (0, 1), (2, 3), (0, 2), (1, 3), (0, 3), (1, 2))
-SUBSETS = DEALS * len(_PARTS)
+SUBSETS = PARTITIONS * len(_PARTS)
 
 Values = NDArray[np.float64]
 
 
 @functools.lru_cache(maxsize=4)
 def subsets(prompts: int) -> NDArray[np.bool_]:
-    """Who belongs to what, as [prompts, 1 + SUBSETS]. The first column holds everyone.
+    """Which prompts each subset holds, as [prompts, 1 + SUBSETS]. The first column holds them all.
 
-    The quarters are of one size, since many metrics depend on it. Up to three prompts sit each deal out.
+    The quarters are of one size, since many metrics depend on it. So a partition leaves out up to three prompts.
     """
     # NumPy promises that RandomState's stream never changes, so runs made years apart still pair.
     random, size = np.random.RandomState(0), prompts // 4
-    seats = np.append(np.repeat(np.arange(4), size), [-1] * (prompts - 4 * size))
-    deals = [random.permutation(seats) for _ in range(DEALS)]
-    return np.column_stack([np.ones(prompts, bool), *(np.isin(deal, part) for deal in deals for part in _PARTS)])
+    quarter = np.append(np.repeat(np.arange(4), size), [-1] * (prompts - 4 * size))  # -1 for a prompt left out
+    partitions = [random.permutation(quarter) for _ in range(PARTITIONS)]
+    members = [np.isin(partition, part) for partition in partitions for part in _PARTS]
+    return np.column_stack([np.ones(prompts, bool), *members])
 
 
 def quarters(values: Values) -> Values:
-    """Out of the values on all subsets, those on quarters, as [deals, 4]."""
-    return values.reshape(DEALS, len(_PARTS))[:, :4]
+    """Out of the values on all subsets, those on quarters, as [partitions, 4]."""
+    return values.reshape(PARTITIONS, len(_PARTS))[:, :4]
 
 
 def halves(values: Values) -> Values:
     """Out of the values on all subsets, those on complementary halves, as [..., splits, 2]."""
-    return values.reshape(*values.shape[:-1], DEALS, len(_PARTS))[..., 4:].reshape(*values.shape[:-1], -1, 2)
+    return values.reshape(*values.shape[:-1], PARTITIONS, len(_PARTS))[..., 4:].reshape(*values.shape[:-1], -1, 2)
 
 
 def subset_variance(values: Values, prompts: int) -> tuple[float, float]:
@@ -52,8 +53,8 @@ def subset_variance(values: Values, prompts: int) -> tuple[float, float]:
     """
     at_quarter = quarters(values).var(axis=1, ddof=1).mean()
     at_half = halves(values).var(axis=1, ddof=1).mean()
-    # The estimate is noisy both for the finite number of prompts and for that of deals.
-    freedom = 1 / (1 / max(1, prompts - 1) + 1 / (3 * DEALS))
+    # The estimate is noisy both for the finite number of prompts and for that of partitions.
+    freedom = 1 / (1 / max(1, prompts - 1) + 1 / (3 * PARTITIONS))
     if not (at_half > 0 and at_quarter > 0):
         return float(at_half + at_quarter), freedom
     exponent = np.clip(math.log2(at_quarter / at_half), 0, 2)
@@ -74,7 +75,7 @@ def without_interactions(left_out: Values, measure: Callable[[NDArray[np.bool_]]
     if count < 4 or not (variance := jackknife_variance(left_out)) > 0:
         return left_out
     size = max(1, count // 16)
-    group = np.column_stack([random.permutation(count) // size for _ in range(2 * DEALS)])
+    group = np.column_stack([random.permutation(count) // size for _ in range(2 * PARTITIONS)])
     contrasts = measure(group > 1) - measure(group != 0) - measure(group != 1)
     pairs = contrasts.var(ddof=1) * math.comb(count, 2) / size**2
     return left_out.mean() + (left_out - left_out.mean()) * math.sqrt(np.fmax(0.5, 1 - pairs / variance))

@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class TextTable:
     title: str
     headings: Sequence[str]
     labels: int
@@ -38,12 +38,15 @@ class Layout:
         table = self._rich_table(" ")
         if width and console.measure(table).maximum > width:
             table = self._rich_table("\n")
-        console.print(*[Text(one_line(self.title), "italic")] * bool(self.title), table)
+        if self.title:
+            console.print(Text(one_line(self.title), "italic"))
+        console.print(table)
         return "\n".join([*map(str.rstrip, out.getvalue().splitlines()), *map(one_line, self.notes)]) + "\n"
 
     def markdown(self) -> str:
         def cell(entry: Entry) -> str:
-            return f"{'**' * entry.is_best}{markdown(entry.text)}{'**' * entry.is_best} {entry.interval}".rstrip()
+            text = f"**{markdown(entry.text)}**" if entry.is_best else markdown(entry.text)
+            return f"{text} {entry.interval}".rstrip()
 
         rule = ["---"] * self.labels + ["--:"] * (len(self.headings) - self.labels)
         lines = [map(markdown, self.headings), rule, *(map(cell, row) for row in self.rows)]
@@ -57,27 +60,25 @@ class Layout:
             text = rf"\textbf{{{latex(entry.text)}}}" if entry.is_best else latex(entry.text)
             return rf"{text} {{\scriptsize {entry.interval}}}" if entry.interval else text
 
-        head, *body = (
-            " & ".join(line) + r" \\" for line in [map(latex, self.headings), *(map(cell, r) for r in self.rows)]
-        )
+        head = " & ".join(map(latex, self.headings)) + r" \\"
+        body = [" & ".join(map(cell, row)) + r" \\" for row in self.rows]
         columns = "l" * self.labels + "r" * (len(self.headings) - self.labels)
         comments = [f"% {one_line(line)}" for line in (self.title, *self.notes) if line]
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
         return "\n".join([*comments, *lines, r"\end{tabular}"]) + "\n"
 
     def _rich_table(self, gap: str) -> Table:
+        def cell(entry: Entry) -> Text:
+            text = Text.assemble((one_line(entry.text), "bold" if entry.is_best else ""))
+            return text.append(gap + entry.interval, "dim") if entry.interval else text
+
         columns = (
             Column(Text(one_line(heading)), justify="left" if index < self.labels else "right", no_wrap=True)
             for index, heading in enumerate(self.headings)
         )
         table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for row in self.rows:
-            table.add_row(
-                *(
-                    Text.assemble((one_line(text), "bold" * is_best), (interval and gap + interval, "dim"))
-                    for text, interval, is_best in row
-                )
-            )
+            table.add_row(*map(cell, row))
         return table
 
 
@@ -96,4 +97,4 @@ def bounds(low: float, high: float, style: Any) -> str:
 
 
 def heading(style: Any) -> str:
-    return str(style["heading"]) + " %" * bool(style["is_percent"])
+    return f"{style['heading']} %" if style["is_percent"] else str(style["heading"])

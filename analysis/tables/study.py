@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import HUMAN, KEY
 from analysis.runs.results import Folders, Results
-from analysis.tables.layout import Entry, Layout, bounds, heading, number, scaled
+from analysis.tables.layout import Entry, TextTable, bounds, heading, number, scaled
 
 _BOLD = "Bold is closest to human, or best where a metric has an ideal."
 _INTERVALS = "Brackets are 95% intervals over prompts."
@@ -35,8 +35,11 @@ def table(
 def wide_frame(results: Results, intervals: bool) -> pd.DataFrame:
     frame = results.cells[KEY]
     for measure, rows in results.estimates.groupby("measure", sort=False):
-        names = {"value": measure} | ({"ci_low": f"{measure}_low", "ci_high": f"{measure}_high"} if intervals else {})
-        names |= {"published": f"{measure}_published"} if rows["published"].notna().any() else {}
+        names = {"value": measure}
+        if intervals:
+            names |= {"ci_low": f"{measure}_low", "ci_high": f"{measure}_high"}
+        if rows["published"].notna().any():
+            names["published"] = f"{measure}_published"
         frame = frame.merge(rows[[*KEY, *names]].rename(columns=names), on=KEY, how="left")
     frame = frame.merge(results.estimates.drop_duplicates(KEY)[[*KEY, "texts"]], how="left")
     return frame.drop(columns=[key for key in KEY if key not in results.varying]).rename(columns={"texts": "n"})
@@ -55,39 +58,34 @@ def pivot_frame(results: Results, pivot: Sequence[str], intervals: bool) -> pd.D
     return pd.DataFrame(columns).reset_index().rename(columns={"measure": "metric"})
 
 
-def wide_layout(results: Results, intervals: bool = True) -> Layout:
+def wide_layout(results: Results, intervals: bool = True) -> TextTable:
     estimates = results.estimates.assign(is_best=closest(results))
     styles = estimates.drop_duplicates("measure").to_dict("records")
-    published = {name: _decimals(own) for name, own in estimates.dropna(subset="published").groupby("measure")}
-    columns = [
-        (style, paper) for style in styles for paper in (False, True) if not paper or style["measure"] in published
-    ]
+    paper_decimals = {name: _decimals(rows) for name, rows in estimates.dropna(subset="published").groupby("measure")}
     found = {(*(row[key] for key in KEY), row["measure"]): row for row in estimates.to_dict("records")}
     counts = estimates.groupby(KEY)["texts"].max()
-    rows = [
-        [
-            *(Entry(cell[key]) for key in results.varying),
-            *(
-                _published(row, published[style["measure"]]) if paper else _entry(row, intervals)
-                for style, paper in columns
-                for row in [found.get((*map(cell.get, KEY), style["measure"]))]
-            ),
-            Entry(str(counts.get(tuple(map(cell.get, KEY)), ""))),
-        ]
-        for cell in results.cells.to_dict("records")
-    ]
-    headings = [
-        *map(str.capitalize, results.varying),
-        *("paper" if paper else heading(style) for style, paper in columns),
-        "n",
-    ]
+
+    headings = [key.capitalize() for key in results.varying]
+    for style in styles:
+        headings += [heading(style), "paper"] if style["measure"] in paper_decimals else [heading(style)]
+
+    def line(cell: Any) -> list[Entry]:
+        key = tuple(cell[name] for name in KEY)
+        entries = [Entry(cell[name]) for name in results.varying]
+        for measure in results.measures:
+            estimate = found.get((*key, measure))
+            entries.append(_entry(estimate, intervals))
+            if measure in paper_decimals:
+                entries.append(_published(estimate, paper_decimals[measure]))
+        return [*entries, Entry(str(counts.get(key, "")))]
+
     title = "" if "model" in results.varying else results.cells["model"].iloc[0]
-    return Layout(
-        title, headings, len(results.varying), rows, _notes(results, estimates, intervals) + _departures(results)
-    )
+    lines = [line(cell) for cell in results.cells.to_dict("records")]
+    notes = [*_legend(estimates, intervals), *results.warnings, *_notes(results, estimates), *_departures(results)]
+    return TextTable(title, [*headings, "n"], len(results.varying), lines, notes)
 
 
-def pivot_layouts(results: Results, pivot: Sequence[str], intervals: bool = True) -> list[Layout]:
+def pivot_layouts(results: Results, pivot: Sequence[str], intervals: bool = True) -> list[TextTable]:
     """One for each metric, and for each model, variant and family that has both parameters."""
     rows, (down, across), layouts = _on_grid(results, pivot), pivot, []
     rows["is_best"] = closest(results, rows)
@@ -102,7 +100,8 @@ def pivot_layouts(results: Results, pivot: Sequence[str], intervals: bool = True
         if (human := results.human_for(first)) is not None and pd.notna(human["value"]):
             title += f". Human: {' '.join(_entry(human, intervals)[:2]).strip()}"
         headings = [down, *(f"{across}={parameter(column)}" for column in columns)]
-        layouts.append(Layout(title, headings, 1, lines, _notes(results, panel, intervals)))
+        notes = [*_legend(panel, intervals), *results.warnings, *_notes(results, panel)]
+        layouts.append(TextTable(title, headings, 1, lines, notes))
     return layouts
 
 
@@ -147,7 +146,8 @@ def _on_grid(results: Results, pivot: Sequence[str]) -> pd.DataFrame:
 
 
 def _panel_keys(results: Results, rows: pd.DataFrame) -> list[str]:
-    return [*results.varying[:-1], *["others"] * (rows["others"].nunique() > 1)]
+    arm = results.varying[:-1]
+    return [*arm, "others"] if rows["others"].nunique() > 1 else arm
 
 
 def _entry(row: Any, intervals: bool) -> Entry:
@@ -170,23 +170,34 @@ def _published(row: Any, decimals: int) -> Entry:
 
 def _departures(results: Results) -> list[str]:
     lines = []
-    for run in (run for run in results.runs if run.manifest.get("published")):
-        paper, whose = run.manifest["published"], f" in {run.name}" * (len(results.runs) > 1)
+    for run in results.runs:
+        if not (paper := run.manifest.get("published")):
+            continue
+        whose = f" in {run.name}" if len(results.runs) > 1 else ""
         ending = ":" if paper["departures"] else ": none."
         lines += [f"The paper is {paper['source']}. Departures from its protocol{whose}{ending}"]
         lines += [f"({number}) {departure}" for number, departure in enumerate(paper["departures"], 1)]
     return lines
 
 
-def _notes(results: Results, rows: pd.DataFrame, intervals: bool) -> list[str]:
-    """The legend, the warnings, and each note of the metrics once, with what it is about."""
-    legend = [_INTERVALS] * bool(intervals and rows["ci_low"].notna().any()) + [_BOLD] * bool(rows["is_best"].any())
-    lines = [" ".join(legend)] * bool(legend) + results.warnings
-    remarks = rows.assign(note=rows["note"].str.split("; ")).explode("note", ignore_index=True).query("note != ''")
-    # Notes that differ only in a leading count are one line.
-    remarks[["count", "note"]] = remarks["note"].str.extract(r"^(\d+(?= )|)(.*)", re.S)
-    for (name, note), own in remarks.groupby(["measure", "note"], sort=False):
-        where = f"{len(own)} rows" if len(own) > 1 else results.label(own.iloc[0])
-        counts = sorted(set(own["count"]), key=lambda count: int(count or 0))
-        lines.append(f"{name!s}, {where}: {' to '.join(dict.fromkeys([counts[0], counts[-1]]))}{note!s}")
+def _legend(rows: pd.DataFrame, intervals: bool) -> list[str]:
+    """One line, or none if the table has neither brackets nor bold."""
+    sentences = []
+    if intervals and rows["ci_low"].notna().any():
+        sentences.append(_INTERVALS)
+    if rows["is_best"].any():
+        sentences.append(_BOLD)
+    return [" ".join(sentences)] if sentences else []
+
+
+def _notes(results: Results, rows: pd.DataFrame) -> list[str]:
+    """Each note of the metrics once, with what it is about. Notes that differ only in a leading count are one line."""
+    notes = rows.assign(note=rows["note"].str.split("; ")).explode("note", ignore_index=True).query("note != ''")
+    notes[["count", "note"]] = notes["note"].str.extract(r"^(\d+(?= )|)(.*)", re.S)
+    lines = []
+    for (measure, note), alike in notes.groupby(["measure", "note"], sort=False):
+        where = f"{len(alike)} rows" if len(alike) > 1 else results.label(alike.iloc[0])
+        counts = sorted(set(alike["count"]), key=lambda count: int(count or 0))
+        amount = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+        lines.append(f"{measure!s}, {where}: {amount}{note!s}")
     return lines

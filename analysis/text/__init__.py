@@ -1,0 +1,1 @@
+"""Text on its way out: from tokens, and into terminals, documents and spreadsheets."""

@@ -17,16 +17,16 @@ def to_csv(frame: pd.DataFrame) -> str:
     """Text that a spreadsheet could take for a formula gets an apostrophe before it."""
 
     def guarded(value: Any) -> Any:
-        return "'" * bool(_FORMULA.match(value)) + printable(value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return f"'{printable(value)}" if _FORMULA.match(value) else printable(value)
 
     cells = [list(map(guarded, row)) for row in frame.to_numpy(object)]
-    return pd.DataFrame(cells, columns=list(map(guarded, frame.columns)), dtype=object).to_csv(
-        index=False, lineterminator="\n"
-    )
+    table = pd.DataFrame(cells, columns=list(map(guarded, frame.columns)), dtype=object)
+    return table.to_csv(index=False, lineterminator="\n")
 
 
 def read_csv(path: Path) -> pd.DataFrame:
     """What `to_csv` wrote, with every cell as text."""
-    return pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False).map(
-        lambda cell: cell.removeprefix("'")
-    )
+    table = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
+    return table.map(lambda cell: cell.removeprefix("'"))

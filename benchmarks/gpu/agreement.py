@@ -56,7 +56,7 @@ def on_cpu(size: Size, folder: Path, texts: dict[str, Texts]) -> dict[str, Texts
     """Score the same tokens in float32. This must be the first use of JAX in its process."""
     jax.config.update("jax_platforms", "cpu")
     model = _model(size, folder, "float32")
-    return {name: _scored(model, own) for name, own in texts.items()}
+    return {name: _scored(model, sampled) for name, sampled in texts.items()}
 
 
 def _model(
@@ -74,4 +74,4 @@ def _generated(size: Size, model: Transformer, strategy: str, draft: Transformer
 
 def _scored(model: Transformer, texts: Texts) -> Texts:
     scores = lm.score(model, texts.prompts, texts.continuations)
-    return texts._replace(logprobs=np.concatenate([own.logprobs for own in scores]))
+    return texts._replace(logprobs=np.concatenate([one.logprobs for one in scores]))

@@ -15,9 +15,10 @@ from benchmarks.gpu.sizes import GRID, Size, random_prompts
 from benchmarks.gpu.weights import random_model
 from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts
-from experiments.models.model_set import Lineup
+from experiments.models.loader import ModelLoader
+from experiments.models.model_set import ModelSet
 from experiments.planning.memory import Footprint
-from experiments.settings.generation import CallSettings
+from experiments.settings.generation import GenerationSettings
 from lm import Checkpoint
 from lm.devices import fused
 from lm.devices.placement import device_memory, is_cpu
@@ -44,8 +45,8 @@ def hardware() -> dict[str, Any]:
 def grid(size: Size, folder: Path) -> dict[str, Any]:
     """Decode one batch of the grid twice, as a run would. The first time includes compilation."""
     checkpoint, cells = Checkpoint(shapes.describe(size.model, folder)), decoding.parse(GRID)
-    lineup = Lineup(checkpoint, cells, CallSettings(max_new_tokens=size.new_tokens), _DTYPE, "auto")
-    decoder = lineup.decoder(functools.partial(random_model, dtype=_DTYPE, placement=lineup.placement))
+    model_set = ModelSet(checkpoint, cells, GenerationSettings(max_new_tokens=size.new_tokens), ModelLoader(_DTYPE))
+    decoder = model_set.decoder(functools.partial(random_model, dtype=_DTYPE, placement=model_set.placement))
     prompts = random_prompts((size.prompt_tokens,) * size.prompts, checkpoint.architecture.vocab_size)
     copies, seconds = [Copy(cell, 0) for cell in cells], []
     for _ in range(2):
@@ -57,9 +58,9 @@ def grid(size: Size, folder: Path) -> dict[str, Any]:
         "first_seconds": seconds[0],
         "seconds": seconds[1],
         "digest": hashlib.sha256(b"".join(row.tokens.tobytes() + row.logprobs.tobytes() for row in rows)).hexdigest(),
-        "planned_bytes": Footprint.of(lineup, cells, size.prompt_tokens).of_batch(size.prompts, copies).total,
+        "planned_bytes": Footprint.of(model_set, size.prompt_tokens).of_batch(size.prompts, copies).total,
         "peak_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
-        "bytes_to_read": _bytes_to_read(lineup.footprints[checkpoint.name], size, len(rows)),
+        "bytes_to_read": _bytes_to_read(model_set.footprints[checkpoint.name], size, len(rows)),
     }
 
 

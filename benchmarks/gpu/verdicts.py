@@ -15,7 +15,7 @@ Check = dict[str, Any]
 
 def against_cpu(dtype: str, texts: dict[str, Texts], on_cpu: dict[str, Texts]) -> list[Check]:
     """Also holds fused attention to the portable path, if it ran."""
-    pairs = {f"{name} in {dtype}, against the CPU": (own, on_cpu[name]) for name, own in texts.items()}
+    pairs = {f"{name} in {dtype}, against the CPU": (on_device, on_cpu[name]) for name, on_device in texts.items()}
     if "fused" in texts:
         pairs["fused attention, against portable"] = (texts["fused"], texts["scoring"])
     gaps = {name: float(np.abs(a.logprobs - b.logprobs).max()) for name, (a, b) in pairs.items()}

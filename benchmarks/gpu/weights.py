@@ -17,8 +17,8 @@ _STD_OF_A_BYTE = 74
 
 def random_model(checkpoint: Checkpoint, dtype: str, placement: Placement) -> Transformer:
     weights = {
-        name: _random_weight(seed, own.shape, dtype, placement.of_weight(name, own.shape))
-        for seed, (name, own) in enumerate(weight_shapes(checkpoint.architecture).items())
+        name: _random_weight(seed, weight.shape, dtype, placement.of_weight(name, weight.shape))
+        for seed, (name, weight) in enumerate(weight_shapes(checkpoint.architecture).items())
     }
     return assemble(checkpoint.architecture, weights, placement)
 

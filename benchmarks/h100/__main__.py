@@ -21,19 +21,19 @@ _HEADER = """\
 |---|--:|--:|--:|--:|--:|---|"""
 
 
-def _row(name: str, own: Outcome) -> str:
-    traffic = "" if own.traffic_ratio is None else f"{own.traffic_ratio:.2f}"
-    collectives = ", ".join(f"{count:g} {kind}" for kind, count in own.collectives.items())
+def _row(name: str, outcome: Outcome) -> str:
+    traffic = "" if outcome.traffic_ratio is None else f"{outcome.traffic_ratio:.2f}"
+    collectives = ", ".join(f"{count:g} {kind}" for kind, count in outcome.collectives.items())
     return (
-        f"| `{name}` | {own.prompts} | {own.planned_bytes / 1e9:.1f} | {own.peak_bytes / 1e9:.1f} "
-        f"| {own.peak_bytes / own.planned_bytes:.2f} | {traffic} | {collectives} |"
+        f"| `{name}` | {outcome.prompts} | {outcome.planned_bytes / 1e9:.1f} | {outcome.peak_bytes / 1e9:.1f} "
+        f"| {outcome.peak_bytes / outcome.planned_bytes:.2f} | {traffic} | {collectives} |"
     )
 
 
-def _kernels(own: Outcome, count: int) -> list[str]:
-    if not own.decodes:
+def _kernels(outcome: Outcome, count: int) -> list[str]:
+    if not outcome.decodes:
         return []
-    largest = own.compiled[-1].program.traffic().most_common(count)
+    largest = outcome.compiled[-1].program.traffic().most_common(count)
     return [f"    {moved / SEGMENT / 1e9:7.3f} GB {kernel[:140]}" for kernel, moved in largest]
 
 

@@ -13,9 +13,10 @@ from benchmarks.h100.programs import Compiled, device_bytes
 from decoding.engine.decoder import SEGMENT
 from decoding.engine.generation import Copy
 from decoding.search.method import method_of
-from experiments.models.model_set import Lineup
+from experiments.models.loader import ModelLoader
+from experiments.models.model_set import ModelSet
 from experiments.planning.memory import Footprint
-from experiments.settings.generation import CallSettings
+from experiments.settings.generation import GenerationSettings
 from lm import Checkpoint
 
 _GRID = "temperature([0.7, 0.8, 0.9, 1.0]) | top_p([0.9, 0.95])"
@@ -67,7 +68,7 @@ class Outcome(NamedTuple):
 
     @property
     def peak_bytes(self) -> int:
-        return max(own.peak for own in self.compiled)
+        return max(compiled.peak for compiled in self.compiled)
 
     @property
     def traffic_ratio(self) -> float | None:
@@ -76,7 +77,7 @@ class Outcome(NamedTuple):
             return None
         batch, state, *_ = (steps := self.compiled[-1]).inputs
         pairs = zip(batch.models, state.caches, strict=True)
-        main, *others = (device_bytes((own.model, own.prefix.memories, cache)) for own, cache in pairs)
+        main, *others = (device_bytes((prefilled.model, prefilled.prefix.layers, cache)) for prefilled, cache in pairs)
         needed = main + sum(others) * method_of(batch.groups[0].strategy).reach
         return steps.program.traffic().total() / SEGMENT / needed
 
@@ -85,7 +86,9 @@ class Outcome(NamedTuple):
         """In a step, or where there is none, in all programs."""
         if self.decodes:
             return {kind: count / SEGMENT for kind, count in self.compiled[-1].program.collectives().items()}
-        return dict(functools.reduce(lambda a, b: a + b, (own.program.collectives() for own in self.compiled)))
+        return dict(
+            functools.reduce(lambda a, b: a + b, (compiled.program.collectives() for compiled in self.compiled))
+        )
 
     @property
     def reading_bytes(self) -> int:
@@ -102,7 +105,7 @@ class Outcome(NamedTuple):
 
     @property
     def longest_sort(self) -> int:
-        return max(own.program.longest_sort() for own in self.compiled)
+        return max(compiled.program.longest_sort() for compiled in self.compiled)
 
     def summary(self) -> dict[str, Any]:
         names = ["planned_bytes", "peak_bytes", "traffic_ratio", "prompts", "collectives"]
@@ -115,14 +118,16 @@ def compile_case(case: Case, folder: Path, layers: int | None = None, dtype: str
     checkpoint = Checkpoint(shapes.describe(case.model, folder, layers))
     draft = shapes.describe(_DRAFT, folder, layers) if "{draft" in case.strategy else None
     cells = decoding.parse(case.strategy.format(draft=draft))
-    lineup = Lineup(checkpoint, cells, CallSettings(max_new_tokens=case.new_tokens), dtype, case.weight_shards)
-    decoder = lineup.decoder(functools.partial(programs.placed, lineup))
+    model_set = ModelSet(
+        checkpoint, cells, GenerationSettings(max_new_tokens=case.new_tokens), ModelLoader(dtype, case.weight_shards)
+    )
+    decoder = model_set.decoder(functools.partial(programs.placed, model_set))
     if case.stage == "score":
-        model, length = lineup.footprints[checkpoint.name], case.prompt_tokens + case.new_tokens
-        compiled = programs.score(programs.placed(lineup, checkpoint), length)
+        model, length = model_set.footprints[checkpoint.name], case.prompt_tokens + case.new_tokens
+        compiled = programs.score(programs.placed(model_set, checkpoint), length)
         return Outcome(model.weights + model.scoring(length), compiled, len(compiled[0].result), False)
 
-    footprint, copies = Footprint.of(lineup, cells, case.prompt_tokens), [Copy(cell, 0) for cell in cells]
+    footprint, copies = Footprint.of(model_set, case.prompt_tokens), [Copy(cell, 0) for cell in cells]
     size, room = footprint.limits("auto")
     prompts = case.prompts or min(size // len(copies), room.prompts(len(copies)))
     prefilled = programs.prefill(decoder, prompts, case.prompt_tokens, case.common_tokens)

@@ -68,8 +68,8 @@ class Program:
                     self._entry = heading["name"]
             elif self._computations and (found := _INSTRUCTION.fullmatch(line)):
                 operands = re.findall(r"%([\w.-]+)", found["inside"])
-                own = Instruction(found["name"], found["shape"], found["opcode"], operands, found["rest"] or "")
-                current[own.name] = own
+                instruction = Instruction(found["name"], found["shape"], found["opcode"], operands, found["rest"] or "")
+                current[instruction.name] = instruction
 
     def copies_of(self, sizes: Container[int]) -> int:
         """How many kernels of one call write a whole array that has one of these sizes in bytes."""
@@ -83,9 +83,11 @@ class Program:
         """The longest axis that any sort or top-k kernel is given."""
         lengths = [0]
         for computation in self._computations.values():
-            for own in computation.values():
-                if own.opcode == "sort" or (own.opcode == "custom-call" and _SORTS.search(own.attributes)):
-                    lengths.append(int(re.findall(r"(\d+)\]", computation[own.operands[0]].shape)[0]))
+            for instruction in computation.values():
+                if instruction.opcode == "sort" or (
+                    instruction.opcode == "custom-call" and _SORTS.search(instruction.attributes)
+                ):
+                    lengths.append(int(re.findall(r"(\d+)\]", computation[instruction.operands[0]].shape)[0]))
         return max(lengths)
 
     def traffic(self) -> collections.Counter[str]:
@@ -106,15 +108,15 @@ class Program:
     def _kernels(self, name: str, times: int) -> Iterator[tuple[Instruction, Computation, int]]:
         """Each kernel that runs, with how often. All branches of a conditional count."""
         computation = self._computations[name]
-        for own in computation.values():
-            if own.opcode == "while":
-                yield from self._kernels(own.called("body")[0], times * self._passes(own))
-            elif own.opcode in ("conditional", "call", "async-start"):
+        for instruction in computation.values():
+            if instruction.opcode == "while":
+                yield from self._kernels(instruction.called("body")[0], times * self._passes(instruction))
+            elif instruction.opcode in ("conditional", "call", "async-start"):
                 keys = ("branch_computations", "true_computation", "false_computation", "to_apply", "calls")
-                for inner in own.called(*keys):
+                for inner in instruction.called(*keys):
                     yield from self._kernels(inner, times)
-            elif own.opcode not in _FREE and not own.opcode.endswith("-done"):
-                yield own, computation, times
+            elif instruction.opcode not in _FREE and not instruction.opcode.endswith("-done"):
+                yield instruction, computation, times
 
     def _passes(self, loop: Instruction) -> int:
         if known := re.search(r'"known_trip_count":\{"n":"(\d+)"', loop.attributes):
@@ -124,7 +126,7 @@ class Program:
     def _moved(self, kernel: Instruction, around: Computation) -> int:
         if kernel.opcode == "fusion":
             body = self._computations[kernel.called("calls")[0]]
-            read = sum(_read(own, body) for own in body.values() if own.opcode == "parameter")
+            read = sum(_read(instruction, body) for instruction in body.values() if instruction.opcode == "parameter")
         else:
             read = sum(_read(around[name], {kernel.name: kernel}) for name in set(kernel.operands))
         return read + sum(self._results(kernel, around))
@@ -140,9 +142,9 @@ class Program:
 def _read(array: Instruction, body: Computation) -> int:
     """How much of an input the instructions of `body` read."""
     share = 0.0
-    for user in (own for own in body.values() if array.name in own.operands):
+    for user in (instruction for instruction in body.values() if array.name in instruction.operands):
         is_first = user.operands[0] == array.name
-        if user.opcode in _ELEMENTWISE and any(user.name in own.operands for own in body.values()):
+        if user.opcode in _ELEMENTWISE and any(user.name in instruction.operands for instruction in body.values()):
             share += _read(user, body) / max(1, user.bytes)
         elif is_first and user.opcode in _SLICES:
             share += user.bytes / max(1, array.bytes)

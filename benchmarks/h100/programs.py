@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.h100.hlo import Program
-from decoding.batching.batch import Primed
+from decoding.batching.batch import Prefilled
 from decoding.engine import scan
 from decoding.engine.decoder import SEGMENT, Decoder
 from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts
-from experiments.models.model_set import Lineup
+from experiments.models.model_set import ModelSet
 from lm import Checkpoint, scoring
-from lm.model.parameters import outline, resolve_dtype, variables
+from lm.model.parameters import outline, variables
 from lm.model.transformer import TOKENS_PER_PASS, Transformer
 
 
@@ -46,12 +46,12 @@ def device_bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize for x in leaves)
 
 
-def placed(lineup: Lineup, checkpoint: Checkpoint) -> Transformer:
+def placed(model_set: ModelSet, checkpoint: Checkpoint) -> Transformer:
     """The shapes of a loaded model."""
-    model = outline(checkpoint.architecture, resolve_dtype(lineup.dtype), lineup.placement)
+    model = outline(checkpoint.architecture, model_set.loader.dtype, model_set.placement)
     for name, variable in variables(model).items():
         weight = variable.get_value()
-        variable.set_value(weight.update(sharding=lineup.placement.of_weight(name, weight.shape)))
+        variable.set_value(weight.update(sharding=model_set.placement.of_weight(name, weight.shape)))
     return model
 
 
@@ -60,8 +60,8 @@ def prefill(decoder: Decoder, prompts: int, width: int, common: int) -> list[Com
     compiled: list[Compiled] = []
     models = [decoder.model, *decoder.helpers.values()]
     for model in models:
-        given = (model, _integers(prompts, width), _integers(prompts), decoder.spread, common)
-        compiled.append(compile_call(scan.prefill, *given, resident=(models, [own.result for own in compiled])))
+        given = (model, _integers(prompts, width), _integers(prompts), decoder.sharding, common)
+        compiled.append(compile_call(scan.prefill, *given, resident=(models, [program.result for program in compiled])))
     return compiled
 
 
@@ -70,10 +70,10 @@ def advance(decoder: Decoder, prefilled: Sequence[Compiled], copies: Sequence[Co
     prompts, width = prefilled[0].inputs[1].shape
 
     def gather(model: Any, helpers: Any) -> Any:
-        own = dataclasses.replace(decoder, model=model, helpers=helpers)
-        return own.batch(Prompts({n: [n] * width for n in range(prompts)}), copies)._replace(models=())
+        traced = dataclasses.replace(decoder, model=model, helpers=helpers)
+        return traced.batch(Prompts({n: [n] * width for n in range(prompts)}), copies)._replace(models=())
 
-    models = tuple(Primed(own.inputs[0], *own.result) for own in prefilled)
+    models = tuple(Prefilled(program.inputs[0], *program.result) for program in prefilled)
     batch = jax.eval_shape(gather, decoder.model, decoder.helpers)._replace(models=models)
     *earlier, slots = decoder.stage_sizes(prompts, copies)
     started = compile_call(scan.start, batch, decoder.max_new_tokens, slots)

@@ -16,7 +16,8 @@ from typing import Any
 
 from benchmarks.processes import call_apart
 from benchmarks.speed.workloads import GPT2, WORKLOADS, Sources, Timing, Workload
-from experiments.data.sources import Source, read_records
+from experiments.data.sources import read_records
+from experiments.settings.source import Source
 
 _SHAPES = {"tiny": (2, 2), "gpt2": (12, 12), "gpt2-large": (36, 20)}
 _PARTS = [*WORKLOADS, "scale", "start"]
@@ -32,8 +33,10 @@ def _compare(name: str, workload: Workload, settings: dict[str, Any], args: argp
     if name == "study":
         timings = [apart("ours.study", settings), apart("peers.study", dtype, workload, prompts, humans)]
     else:
-        peers = ["peers.with_transformers", *["peers.with_ctranslate2"] * (not args.no_ctranslate2)]
-        theirs = workload._replace(laws=workload.laws[:: args.peer_stride])
+        peers = ["peers.with_transformers"]
+        if not args.no_ctranslate2:
+            peers.append("peers.with_ctranslate2")
+        theirs = workload._replace(cells=workload.cells[:: args.peer_stride])
         timings = [apart("ours.generation", settings), *(apart(peer, dtype, theirs, prompts) for peer in peers)]
     ours = timings[0].tokens / timings[0].seconds
     print(f"\n{name}: {model}, {dtype}, {device}, {os.cpu_count()} cores.")
@@ -48,7 +51,7 @@ def _scale(grid: Workload, settings_of: Callable[[Workload], dict[str, Any]]) ->
     """One full batch of the grid, and then ten."""
     few = grid._replace(new_tokens=16)
     many = few._replace(prompts=10 * few.prompts)
-    small, large = (apart("ours.generation", settings_of(own)) for own in (few, many))
+    small, large = (apart("ours.generation", settings_of(workload)) for workload in (few, many))
     steady = (large.seconds - large.compile_seconds) / (small.seconds - small.compile_seconds)
     print(
         f"\nscale: {many.prompts} prompts take {large.seconds / small.seconds:.1f} times as long as {few.prompts} "
@@ -81,12 +84,12 @@ def main() -> None:
     parser.add_argument("--no-ctranslate2", action="store_true")
     parser.add_argument("--peer-stride", type=int, default=1, metavar="N", help="the peers run every Nth cell only")
     args = parser.parse_args()
-    lacking = {name: "--gsm8k" for name, own in WORKLOADS.items() if own.needs_problems and not args.gsm8k}
-    lacking |= {name: "a real model" for name, own in WORKLOADS.items() if args.random and own.model != GPT2}
+    lacking = {name: "--gsm8k" for name, workload in WORKLOADS.items() if workload.needs_problems and not args.gsm8k}
+    lacking |= {name: "a real model" for name, workload in WORKLOADS.items() if args.random and workload.model != GPT2}
     if args.peer_stride < 1:
         parser.error("--peer-stride must be at least 1")
-    for name in lacking.keys() & (args.only or ()):
-        parser.error(f"{name} needs {lacking[name]}")
+    if refused := [name for name in args.only or () if name in lacking]:
+        parser.error("; ".join(f"{name} needs {lacking[name]}" for name in refused))
     with tempfile.TemporaryDirectory() as folder:
         if args.random:
             model = f"{folder}/random-{args.random}"
@@ -94,7 +97,10 @@ def main() -> None:
         else:
             model, documents = GPT2, [text for (text,) in _texts(args.source, "text")]
         sources = Sources(documents, _texts(args.gsm8k, "question", "answer"))
-        workloads = {name: own._replace(model=model) if own.model == GPT2 else own for name, own in WORKLOADS.items()}
+        workloads = {
+            name: workload._replace(model=model) if workload.model == GPT2 else workload
+            for name, workload in WORKLOADS.items()
+        }
         settings_of = functools.partial(
             Workload.config, sources=sources, dtype=args.dtype, path=Path(folder, "in.jsonl")
         )

@@ -18,9 +18,10 @@ from huggingface_hub.constants import HF_HOME
 
 from benchmarks.speed.workloads import Timing, peak_memory
 from experiments import Config
-from experiments.generation.rows import RowMaker
-from experiments.planning.planner import plan_work, prepare_arms
-from experiments.storage.writer import RunFolder
+from experiments.generation.rows import RowGenerator
+from experiments.models.loader import ModelLoader
+from experiments.planning.planner import Planner
+from experiments.workflows.study import prepare_arms
 from lm import Checkpoint
 from lm.layers import contract
 from lm.model.parameters import weight_shapes
@@ -32,9 +33,9 @@ _NAME = f"decodelab, jax {jax.__version__}"
 def prompts_of(settings: dict[str, Any]) -> tuple[list[list[int]], list[Any]]:
     """The prompts' ids, and the human continuations'."""
     config = Config.model_validate(settings)
-    (arm,) = prepare_arms(config, datetime.datetime.now())
+    (arm,) = prepare_arms(config, ModelLoader(config.dtype), datetime.datetime.now())
     if len(arm.prompts) != config.data.limit:
-        raise SystemExit(f"the workload needs {config.data.limit} prompts, and the source gives {arm.prompt_set}")
+        raise SystemExit(f"the workload needs {config.data.limit} prompts, and the source gives {arm.summary}")
     return [prompt.tokens for prompt in arm.prompts], [prompt.human for prompt in arm.prompts]
 
 
@@ -42,10 +43,8 @@ def generation(settings: dict[str, Any]) -> Timing:
     """The path that `decodelab run` takes, with no compilation kept from before."""
     jax.config.update("jax_enable_compilation_cache", False)
     config, spans = Config.model_validate(settings), []
-    (arm,) = prepare_arms(config, datetime.datetime.now())
-    with tempfile.TemporaryDirectory() as empty:
-        work = plan_work(config, arm, RunFolder(empty))
-    maker = RowMaker(arm.lineup, arm.lineup.decoder(), "default")
+    (arm,) = prepare_arms(config, ModelLoader(config.dtype), datetime.datetime.now())
+    blocks, generator = Planner(arm).all_blocks(), RowGenerator(arm)
 
     def on_span(event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
         if event.startswith("/jax/core/compile/"):
@@ -53,7 +52,7 @@ def generation(settings: dict[str, Any]) -> Timing:
 
     jax.monitoring.register_event_time_span_listener(on_span)
     start = time.perf_counter()
-    batches = list(map(list, maker.batches(work.blocks)))
+    batches = list(map(list, generator.batches(blocks)))
     seconds, tokens = time.perf_counter() - start, sum(len(row["tokens"]) for rows in batches for row in rows)
     return Timing(_NAME, len(batches[0]), tokens, seconds, _covered(spans), peak_memory())
 
@@ -87,7 +86,7 @@ def start_up(model: str) -> dict[str, float]:
 def limit(model: str, dtype: str) -> tuple[str, float, float]:
     """The device, its best rate of matrix products in FLOP/s, and the FLOPs of the model's products for one token."""
     architecture = Checkpoint(model).architecture
-    unused = {"positions.weight", *["embedding.weight"] * (not architecture.tied_head)}
+    unused = {"positions.weight"} if architecture.tied_head else {"positions.weight", "embedding.weight"}
     flops = sum(2 * w.size for name, w in weight_shapes(architecture).items() if w.ndim == 2 and name not in unused)
     product, best = jax.jit(lambda x, weight: contract("ri,oi->ro", x, weight)), 0.0
     for size in (512, 1024, 2048) if jax.default_backend() == "cpu" else (4096, 8192):

@@ -16,11 +16,11 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.speed.workloads import Law, Timing, Workload, peak_memory
+from benchmarks.speed.workloads import Cell, Timing, Workload, peak_memory
 
 Rows = list[list[int]]
-Generate = Callable[[Rows, Law, int], Rows]
-"""Takes prompts, a law and the cap. Returns continuations, each through its first end-of-sequence id."""
+Generate = Callable[[Rows, Cell, int], Rows]
+"""Takes prompts, a cell and the cap. Returns continuations, each through its first end-of-sequence id."""
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TRIAL_TOKENS = 24
@@ -43,8 +43,8 @@ def with_ctranslate2(dtype: str, workload: Workload, prompts: Rows) -> Timing:
         threads = {"inter_threads": parallel, "intra_threads": cores // parallel}
         generator = ctranslate2.Generator(folder, _DEVICE, compute_type=dtype, **threads)
 
-        def generate(batch: Rows, law: Law, cap: int) -> Rows:
-            sampling = {"sampling_topk": 0, "sampling_temperature": law[0], "sampling_topp": law[1]} if law else {}
+        def generate(batch: Rows, cell: Cell, cap: int) -> Rows:
+            sampling = {"sampling_topk": 0, "sampling_temperature": cell[0], "sampling_topp": cell[1]} if cell else {}
             starts = list(map(tokenizer.convert_ids_to_tokens, batch))
             options = {"include_prompt_in_result": False, "return_end_token": True, **sampling}
             results = generator.generate_batch(starts, max_batch_size=size, max_length=cap, **options)
@@ -86,8 +86,8 @@ def _load(name: str, dtype: str) -> tuple[Any, Any]:
 def _transformers(model: Any, tokenizer: Any, size: int) -> Generate:
     eos = tokenizer.eos_token_id
 
-    def generate(prompts: Rows, law: Law, cap: int) -> Rows:
-        sampling = {"do_sample": True, "temperature": law[0], "top_p": law[1], "top_k": 0} if law else {}
+    def generate(prompts: Rows, cell: Cell, cap: int) -> Rows:
+        sampling = {"do_sample": True, "temperature": cell[0], "top_p": cell[1], "top_k": 0} if cell else {}
         rows = []
         for batch in (prompts[first : first + size] for first in range(0, len(prompts), size)):
             width = max(map(len, batch))
@@ -116,12 +116,12 @@ def _timed(
     for size in dict.fromkeys(-(-len(prompts) // parts) for parts in (4, 2, 1)):
         (generate := engine(size))(prompts[:1], None, 2)  # a warm-up
         start = time.perf_counter()
-        tokens = sum(map(len, generate(prompts, workload.laws[-1], _TRIAL_TOKENS)))
+        tokens = sum(map(len, generate(prompts, workload.cells[-1], _TRIAL_TOKENS)))
         trials[size] = tokens / (time.perf_counter() - start)
         print(f"{label} at batch size {size}: {trials[size]:.0f} tokens/s", file=sys.stderr)
     generate = engine(best := max(trials, key=trials.__getitem__))
     start = time.perf_counter()
-    cells = [generate(prompts, law, workload.new_tokens) for law in workload.laws]
+    cells = [generate(prompts, cell, workload.new_tokens) for cell in workload.cells]
     for rows in cells:
         tokenizer.batch_decode(rows)
     tokens = sum(len(row) for rows in cells for row in rows)

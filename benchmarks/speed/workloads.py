@@ -12,13 +12,13 @@ import numpy as np
 
 from benchmarks.shapes import word_tokenizer
 
-Law = tuple[float, float] | None
+Cell = tuple[float, float] | None
 """A temperature and a top-p, or None for greedy."""
 
 GPT2 = "openai-community/gpt2"
 _CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_GRID: list[Law] = list(itertools.product([0.7, 0.9, 1.0], [0.8, 0.9, 0.95]))
-_COOL_GRID: list[Law] = list(itertools.product([0.2, 0.4, 0.6, 0.8], [0.9, 0.95]))
+_GRID: list[Cell] = list(itertools.product([0.7, 0.9, 1.0], [0.8, 0.9, 0.95]))
+_COOL_GRID: list[Cell] = list(itertools.product([0.2, 0.4, 0.6, 0.8], [0.9, 0.95]))
 _REQUESTS = (
     "Answer yes or no: is {} a kind of food?",
     "Describe {} in one sentence.",
@@ -65,7 +65,7 @@ class Workload(NamedTuple):
     texts: Callable[[Sources], list[str]]
     prompts: int
     new_tokens: int
-    laws: list[Law]
+    cells: list[Cell]
     samples: int = 1
     prompt_tokens: int | None = None
     """None takes each text whole."""
@@ -86,7 +86,7 @@ class Workload(NamedTuple):
             "chat": self.chat,
             "max_new_tokens": self.new_tokens,
             "samples": self.samples,
-            "strategies": ["temperature({}) | top_p({})".format(*law) if law else "greedy" for law in self.laws],
+            "strategies": ["temperature({}) | top_p({})".format(*cell) if cell else "greedy" for cell in self.cells],
         }
 
 

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from decoding.batching.sharding import Spread
+from decoding.batching.sharding import RowSharding
 from decoding.strategies.rule import Context, Draw
 from decoding.strategies.strategy import Strategy
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+BAD_LOGITS, NO_TOKEN_LEFT = 1, 2
 FAULTS = {
-    1: "the model's logits hold NaN or no finite value",
-    2: "its rules left no token to draw, or gave NaN or +inf",
+    BAD_LOGITS: "the model's logits hold NaN or no finite value",
+    NO_TOKEN_LEFT: "its rules left no token to draw, or gave NaN or +inf",
 }
 
 
@@ -31,7 +32,7 @@ class Group(NamedTuple):
     samples: Int[Array, "copies"]
 
 
-class Primed(NamedTuple):
+class Prefilled(NamedTuple):
     """A model that has read the prompts."""
 
     model: Any
@@ -45,7 +46,7 @@ class Primed(NamedTuple):
 class Batch(NamedTuple):
     """What stays fixed while a batch is decoded. All of it is traced, so only its shapes cause compilation."""
 
-    models: tuple[Primed, ...]
+    models: tuple[Prefilled, ...]
     """The model, and then the amateur or draft model if there is one."""
     prompts: Int[Array, "prompts width"]
     lengths: Int[Array, "prompts"]
@@ -54,7 +55,7 @@ class Batch(NamedTuple):
     key: PRNGKeyArray
     eos_ids: Int[Array, "eos"]
     max_new_tokens: Int[Array, ""]
-    spread: Spread
+    sharding: RowSharding
     live: Int[Array, "tiles width"] | None = None
     """Once compacted, the rows that the models still see, counted through all prompts. Past the end is no row."""
 
@@ -80,12 +81,12 @@ class State(NamedTuple):
     """A key of `FAULTS` where a row could not go on, else 0."""
     caches: tuple[Any, ...]
     """One for each model."""
-    memory: Any
-    """The search method's own."""
+    method_state: Any
+    """What the search method carries from step to step."""
 
 
 def fault_of(entropy: Array, drawable: Array) -> Array:
-    return jnp.where(jnp.isnan(entropy), 1, jnp.where(drawable, 0, 2))
+    return jnp.where(jnp.isnan(entropy), BAD_LOGITS, jnp.where(drawable, 0, NO_TOKEN_LEFT))
 
 
 def write(trace: Any, values: Any, index: Array) -> Any:
@@ -120,7 +121,7 @@ def unless_ended(batch: Batch, state: State, work: Callable[[T], U], rest: Calla
 
     An accelerator always works. A branch there would wait for the host, and copy the caches on its way in and out.
     """
-    return lax.cond(state.active.any(), work, rest, operand) if batch.spread.is_serial else work(operand)
+    return lax.cond(state.active.any(), work, rest, operand) if batch.sharding.is_serial else work(operand)
 
 
 def feed(
@@ -132,22 +133,22 @@ def feed(
 ) -> tuple[tuple[Array, ...], State]:
     """Give every model the step's tokens. Return each one's next logits. For `leaders`, see `PagedModel.lean_step`."""
 
-    def step(primed: Primed, cache: Any, seen: Array) -> tuple[Array, Any]:
-        given = primed.prefix, arrange(cache), seen, state.step
-        return primed.model.step(*given) if leaders is None else primed.model.lean_step(*given, leaders)
+    def step(prefilled: Prefilled, cache: Any, seen: Array) -> tuple[Array, Any]:
+        given = prefilled.prefix, arrange(cache), seen, state.step
+        return prefilled.model.step(*given) if leaders is None else prefilled.model.lean_step(*given, leaders)
 
     def forward(caches: tuple[Any, ...]) -> tuple[Any, ...]:
         seen = tokens if batch.live is None else jnp.take(tokens, batch.live, mode="clip")
         pairs = zip(batch.models, caches, strict=True)
-        logits, caches = zip(*(step(primed, cache, seen) for primed, cache in pairs), strict=True)
-        return tuple(map(in_place, logits)), caches
+        logits, caches = zip(*(step(prefilled, cache, seen) for prefilled, cache in pairs), strict=True)
+        return tuple(map(by_row, logits)), caches
 
-    def in_place(logits: Array) -> Array:
-        """Each row's logits. One that has been taken out gets any."""
+    def by_row(logits: Array) -> Array:
+        """From [tiles, width, vocab] to [prompts, rows, vocab]. A row that has been taken out gets any logits."""
         if batch.live is None:
             return logits
-        seat = jnp.zeros(tokens.size, jnp.int32).at[batch.live.ravel()].set(jnp.arange(batch.live.size), mode="drop")
-        return lax.collapse(logits, 0, 2)[seat.reshape(tokens.shape)]
+        place = jnp.zeros(tokens.size, jnp.int32).at[batch.live.ravel()].set(jnp.arange(batch.live.size), mode="drop")
+        return lax.collapse(logits, 0, 2)[place.reshape(tokens.shape)]
 
     def rest(caches: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(jnp.zeros((*tokens.shape, m.logits.shape[1]), jnp.float32) for m in batch.models), caches
@@ -170,26 +171,42 @@ def map_rows(
     shape = generated.shape[:-1]
 
     def on_row(row: tuple[Any, ...]) -> Any:
-        (prompt, copy, *_), own, count, key, rest = row
+        (prompt, copy, *_), continuation, count, key, row_values = row
         strategy = jax.tree.map(lambda leaf: leaf[copy], group.strategy)
-        tokens = jnp.pad(batch.prompts[prompt], (0, own.size), constant_values=-1)
-        tokens = lax.dynamic_update_slice(
-            tokens, jnp.where(jnp.arange(own.size) < count, own, -1), [batch.lengths[prompt]]
-        )
-        return function(strategy, Context(key, count, tokens, batch.lengths[prompt], batch.eos_ids), *rest)
+        tokens = _text_so_far(batch.prompts[prompt], batch.lengths[prompt], continuation, count)
+        return function(strategy, Context(key, count, tokens, batch.lengths[prompt], batch.eos_ids), *row_values)
 
     places, steps = tuple(jnp.indices(shape)), jnp.broadcast_to(step, shape)
-    parts = (part.ravel() for part in (batch.prompt_ids[places[0]], group.samples[places[1]], steps))
-    keys = jax.vmap(lambda *own: functools.reduce(jax.random.fold_in, own, batch.key))(*parts)
-    rows = (places, generated, steps, keys.reshape(shape), values)
+    keys = _row_keys(batch.key, batch.prompt_ids[places[0]], group.samples[places[1]], steps)
+    rows = (places, generated, steps, keys, values)
     flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), rows)
-    mapped = lax.map(on_row, flat) if batch.spread.is_serial else jax.vmap(on_row)(flat)
+    mapped = lax.map(on_row, flat) if batch.sharding.is_serial else jax.vmap(on_row)(flat)
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), mapped)
+
+
+def _row_keys(
+    seed: PRNGKeyArray, prompt_ids: Int[Array, "*rows"], samples: Int[Array, "*rows"], steps: Int[Array, "*rows"]
+) -> PRNGKeyArray:
+    """A row's random numbers depend on its prompt, sample and step, and neither on its cell nor on its batch."""
+
+    def of_row(*numbers: Array) -> PRNGKeyArray:
+        return functools.reduce(jax.random.fold_in, numbers, seed)
+
+    return jax.vmap(of_row)(prompt_ids.ravel(), samples.ravel(), steps.ravel()).reshape(steps.shape)
+
+
+def _text_so_far(
+    prompt: Int[Array, "width"], length: Int[Array, ""], continuation: Int[Array, "new"], count: Int[Array, ""]
+) -> Int[Array, "width+new"]:
+    """The prompt's `length` tokens, then the continuation's first `count`, then -1."""
+    padded = jnp.pad(prompt, (0, continuation.size), constant_values=-1)
+    generated = jnp.where(jnp.arange(continuation.size) < count, continuation, -1)
+    return lax.dynamic_update_slice(padded, generated, [length])
 
 
 def pick(tree: Any, index: Array) -> Any:
     """Take from the third axis of each leaf, with one index or several for each prompt and copy."""
-    return jax.tree.map(lambda leaf: jax.vmap(jax.vmap(lambda own, at: own[at]))(leaf, index), tree)
+    return jax.tree.map(lambda leaf: jax.vmap(jax.vmap(lambda options, at: options[at]))(leaf, index), tree)
 
 
 def fit_vocabulary(logits: Array, size: int) -> Array:

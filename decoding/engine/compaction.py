@@ -4,6 +4,7 @@ The batch stays the rectangle that it was, for the rules and the trace. The mode
 holds a few live rows of one prompt, and a copy of that prompt's prefix.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -23,55 +24,92 @@ _FEWEST_ROWS = 8
 # A tile has a row for each so many slots of the prefix that it copies.
 _SLOTS_PER_ROW = 64
 
+Tiles = NDArray[np.integer]
+"""[tiles, rows in a tile]: the rows' numbers, counted through all prompts. One past the last marks an empty place."""
+
 
 def compact(
     batch: Batch, state: State, active: NDArray[np.bool_], steps_left: int, slots: int
 ) -> tuple[Batch, State] | None:
-    """Halve the model's rows as often as the live ones allow, so that all batches meet the same few shapes.
+    """Move the `active` rows to a smaller batch, or return None if that does not pay.
 
-    None if that does not pay, or if the tiles would take more memory than the batch does, once the caches have `slots`.
-    It consumes `state`'s caches and `batch`'s prefixes.
+    `slots` is the caches' final size. The move consumes `state`'s caches and `batch`'s prefixes.
     """
-    method = method_of(batch.groups[0].strategy)
-    if not isinstance(method, Sampling) or batch.spread.sharding is not None:
+    if not _can_be_compacted(batch, state):
         return None
-    if method.is_lean([primed.model for primed in batch.models], batch.spread, state.trace.token.size):
+    # The rows that the models see now, and those that they would see, both as [tiles, rows in a tile].
+    old = np.arange(active.size).reshape(active.shape) if batch.live is None else np.asarray(batch.live)
+    new = _pack_into_tiles(active, prompt_width=batch.prompts.shape[1])
+    if not _saves_time(old, new, steps_left) or not _fits_in_same_memory(batch, old, new, slots):
         return None
+    return _move_rows(batch, state, old, new, no_row=active.size)
+
+
+def _can_be_compacted(batch: Batch, state: State) -> bool:
+    """Lean steps skip the rows that have ended by themselves."""
+    method, models = method_of(batch.groups[0].strategy), [prefilled.model for prefilled in batch.models]
+    return (
+        isinstance(method, Sampling)
+        and batch.sharding.rows is None
+        and not method.is_lean(models, batch.sharding, state.trace.token.size)
+    )
+
+
+def _pack_into_tiles(active: NDArray[np.bool_], prompt_width: int) -> Tiles:
+    """Give each prompt as many tiles as its active rows fill. `active` is [prompts, copies].
+
+    The number of tiles is the whole batch's, halved as often as possible, so that all batches meet the same few shapes.
+    """
     prompts, copies = active.shape
-    seats = np.arange(active.size) if batch.live is None else np.asarray(batch.live).ravel()
-    width = min(copies, -(-batch.prompts.shape[1] // _SLOTS_PER_ROW))
-    own = [prompt * copies + np.flatnonzero(active[prompt]) for prompt in range(prompts)]
-    tiles = [rows[start : start + width] for rows in own for start in range(0, len(rows), width)]
-    count, needed = active.size // width, max(len(tiles), -(-_FEWEST_ROWS // width))
-    while count > 1 and (count + 1) // 2 >= needed:
-        count = (count + 1) // 2
-    if 3 * count * width > 2 * seats.size or (seats.size - count * width) * steps_left < _WORTH_COMPILING:
-        return None
-    prefix_bytes = size_of([primed.prefix for primed in batch.models])
+    tile_size = min(copies, math.ceil(prompt_width / _SLOTS_PER_ROW))
+    filled = []
+    for prompt in range(prompts):
+        rows = prompt * copies + np.flatnonzero(active[prompt])
+        filled += [rows[start : start + tile_size] for start in range(0, len(rows), tile_size)]
+
+    needed = max(len(filled), math.ceil(_FEWEST_ROWS / tile_size))
+    count = max(len(filled), active.size // tile_size)
+    while count > 1 and math.ceil(count / 2) >= needed:
+        count = math.ceil(count / 2)
+
+    tiles = np.full((count, tile_size), active.size, np.int32)
+    for number, rows in enumerate(filled):
+        tiles[number, : len(rows)] = rows
+    return tiles
+
+
+def _saves_time(old: Tiles, new: Tiles, steps_left: int) -> bool:
+    """A third of the rows must go, for enough steps to repay a compilation."""
+    return 3 * new.size <= 2 * old.size and (old.size - new.size) * steps_left >= _WORTH_COMPILING
+
+
+def _fits_in_same_memory(batch: Batch, old: Tiles, new: Tiles, slots: int) -> bool:
+    """There is a prefix for each tile, and a cache for each row."""
+    prefix_bytes = size_of([prefilled.prefix for prefilled in batch.models])
     cache_bytes = size_of(jax.eval_shape(lambda: scan.new_caches(batch, slots)))
-    tiles_now = prompts if batch.live is None else len(batch.live)
-    if prefix_bytes * count / tiles_now + cache_bytes * count * width / seats.size > prefix_bytes + cache_bytes:
-        return None
-
-    live = np.full((count, width), active.size, np.int32)
-    for place, rows in enumerate(tiles):
-        live[place, : len(rows)] = rows
-    seat_of = np.zeros(active.size + 1, np.int32)
-    seat_of[seats] = np.arange(seats.size)
-    # A live row's tile tells where its prompt's prefix now is. An empty seat takes any.
-    prefixes = seat_of[live[:, 0]] // (copies if batch.live is None else batch.live.shape[1])
-
-    state = state._replace(caches=_moved(state.caches, seat_of[live.ravel()]))
-    models = tuple(primed._replace(prefix=_moved(primed.prefix, prefixes)) for primed in batch.models)
-    return batch._replace(models=models, live=jnp.asarray(live)), state
+    return prefix_bytes * len(new) / len(old) + cache_bytes * new.size / old.size <= prefix_bytes + cache_bytes
 
 
-def _moved(tree: Any, rows: NDArray[np.int32]) -> Any:
+def _move_rows(batch: Batch, state: State, old: Tiles, new: Tiles, no_row: int) -> tuple[Batch, State]:
+    """Gather each remaining row's cache, and each tile's prefix. An empty place takes any."""
+    old_place = np.zeros(no_row + 1, np.int32)  # [rows + 1]: where each row lies in `old`, flattened
+    old_place[old.ravel()] = np.arange(old.size)
+    caches = _take_and_free(state.caches, old_place[new.ravel()])
+
+    old_tile = old_place[new[:, 0]] // old.shape[1]  # [tiles]: one that holds the same prompt's prefix
+    prefixes = _take_and_free([prefilled.prefix for prefilled in batch.models], old_tile)
+    models = tuple(model._replace(prefix=prefix) for model, prefix in zip(batch.models, prefixes, strict=True))
+    return batch._replace(models=models, live=jnp.asarray(new)), state._replace(caches=caches)
+
+
+def _take_and_free(tree: Any, rows: NDArray[np.int32]) -> Any:
     """Take these rows of each leaf and free it, so that the tree is never held twice."""
+    taken: dict[int, jax.Array] = {}  # a leaf occurs twice where a model is its own amateur
 
-    def move(leaf: jax.Array) -> jax.Array:
-        taken = leaf[rows].block_until_ready()
-        leaf.delete()
-        return taken
+    def take(leaf: jax.Array) -> jax.Array:
+        if id(leaf) not in taken:
+            taken[id(leaf)] = leaf[rows].block_until_ready()
+            leaf.delete()
+        return taken[id(leaf)]
 
-    return jax.tree.map(move, tree)
+    return jax.tree.map(take, tree)

@@ -11,10 +11,10 @@ import numpy as np
 
 from decoding.batching.batch import Batch, Group, map_rows
 from decoding.batching.protocol import LanguageModel, LookaheadModel
-from decoding.batching.sharding import Spread
+from decoding.batching.sharding import RowSharding
 from decoding.engine import cache, compaction, scan
 from decoding.engine.generation import Copy, Generation
-from decoding.engine.host_state import Stop, View
+from decoding.engine.host_state import HostState, Stop
 from decoding.engine.prompts import Prompts
 from decoding.errors import DecodingError
 from decoding.notation import Strategies, parse
@@ -44,7 +44,7 @@ class Decoder:
     seed: int
     eos_ids: Sequence[int]
     stop: Stop | None = None
-    spread: Spread = dataclasses.field(default_factory=Spread)
+    sharding: RowSharding = dataclasses.field(default_factory=RowSharding)
 
     def decode(
         self,
@@ -58,52 +58,57 @@ class Decoder:
         `max_new_tokens` is thereby behind us.
         """
         drawn = settled = 0
-        for view in self.segments(prompts, copies, SEGMENT):
-            now = int(view.count.sum()), view.settled
-            progress(now[0] - drawn, now[1] - settled)
-            drawn, settled = now
-        return view.generations()
+        for host in self.segments(prompts, copies, SEGMENT):
+            progress(host.drawn - drawn, host.settled - settled)
+            drawn, settled = host.drawn, host.settled
+        return host.generations()
 
-    def segments(self, prompts: Prompts, copies: Sequence[Copy], steps: int) -> Iterator[View]:
+    def segments(self, prompts: Prompts, copies: Sequence[Copy], steps: int) -> Iterator[HostState]:
         """Decode a batch, and show it after every `steps` steps.
 
         An accelerator is kept one segment ahead of the host, so that it does not wait while stops are looked for. On
         CPU the two share their cores, and a row that has stopped would only run for longer.
         """
-        batch, method = self.batch(prompts, copies), method_of(copies[0].strategy)
-        sizes = self.stage_sizes(len(prompts.ids), copies)
-        state, slots = scan.start(batch, self.max_new_tokens, sizes[0]), sizes[0]
-        view = View(prompts, copies, self.max_new_tokens, self.eos_ids, self.stop)
-        unread: collections.deque[scan.News] = collections.deque()
-        most_unread = 1 if batch.spread.is_serial else 2
+        batch, reach = self.batch(prompts, copies), method_of(copies[0].strategy).reach
+        stages = self.stage_sizes(len(prompts.ids), copies)  # the caches' slots now, and in each stage to come
+        slots = stages[0]
+        state = scan.start(batch, self.max_new_tokens, slots)
+        host = HostState(prompts, copies, self.max_new_tokens, self.eos_ids, self.stop)
+        unread: collections.deque[scan.SegmentResult] = collections.deque()
+        most_unread = 1 if batch.sharding.is_serial else 2
         # Nothing is fetched before the first steps, so that they are compiled while the prompts are being read.
-        while view.active.any():
-            while len(unread) < most_unread and (step := view.step + len(unread) * steps) < self.max_new_tokens:
-                if smaller := compaction.compact(batch, state, view.active, self.max_new_tokens - step, sizes[-1]):
+        while host.active.any():
+            while len(unread) < most_unread and (step := host.step + len(unread) * steps) < self.max_new_tokens:
+                # Take out the rows that have ended. The smaller batch is not worth further stages.
+                if smaller := compaction.compact(batch, state, host.active, self.max_new_tokens - step, stages[-1]):
                     prompts.forget()
-                    # Fewer rows are worth fewer stages.
-                    (batch, state), sizes = smaller, sizes[-1:]
-                needed = max(view.step, view.count.max()) + (len(unread) + 1) * steps * method.reach
-                sizes = [size for size in sizes if size >= needed] or sizes[-1:]
-                if sizes[0] != slots:
-                    state, slots = state._replace(caches=cache.grow(batch, state.caches, sizes[0])), sizes[0]
-                state, news = scan.advance(batch, state, steps, view.stopped)
-                unread.append(news)
-            view.update(unread.popleft(), state.trace)
-            yield view
+                    batch, state = smaller
+                    stages = stages[-1:]
+
+                # Grow the caches if the next segment could overrun them.
+                needed = max(host.step, host.count.max()) + (len(unread) + 1) * steps * reach
+                stages = [size for size in stages if size >= needed] or stages[-1:]
+                if stages[0] != slots:
+                    slots = stages[0]
+                    state = state._replace(caches=cache.grow(batch, state.caches, slots))
+
+                state, result = scan.advance(batch, state, steps, host.stopped)
+                unread.append(result)
+            host.update(unread.popleft(), state.trace)
+            yield host
 
     def stage_sizes(self, prompts: int, copies: Sequence[Copy]) -> list[int]:
         """The slots of a batch's caches, as they grow."""
         method, rows = method_of(copies[0].strategy), prompts * len(copies)
-        sizes = cache.stage_sizes(rows * method.lanes, self.max_new_tokens, SEGMENT, method.reach)
-        lean = method.is_lean(self._models(copies), self.spread.over(prompts), rows * self.max_new_tokens)
-        return sizes[-1:] if lean else sizes
+        sizes = cache.stage_sizes(rows * method.beams, self.max_new_tokens, SEGMENT, method.reach)
+        is_lean = method.is_lean(self._models(copies), self.sharding.over(prompts), rows * self.max_new_tokens)
+        return sizes[-1:] if is_lean else sizes
 
     def first_stages(self, prompt: Sequence[int], strategy: Strategy) -> list[np.ndarray]:
         """The logits after `prompt`, and after each rule in turn."""
 
-        def stages(own: Strategy, context: Context, logits: Logits) -> list[Logits]:
-            return chain.stages(own.rules, logits, context, chain.start(own.rules, context))
+        def stages(bound: Strategy, context: Context, logits: Logits) -> list[Logits]:
+            return chain.stages(bound.rules, logits, context, chain.start(bound.rules, context))
 
         batch = self.batch(Prompts({0: prompt}), [Copy(strategy, 0)])
         nothing = jnp.full((1, 1, 1), -1, jnp.int32)
@@ -117,9 +122,9 @@ class Decoder:
         method, models = method_of(copies[0].strategy), self._models(copies)
         if method.looks_ahead and not all(isinstance(model, LookaheadModel) for model in models):
             raise DecodingError(f"{method.name} needs models that offer the protocol decoding.LookaheadModel")
-        spread = self.spread.over(len(prompts.ids))
+        sharding = self.sharding.over(len(prompts.ids))
         return Batch(
-            tuple(prompts.read_by(model, self.max_new_tokens, spread) for model in models),
+            tuple(prompts.read_by(model, self.max_new_tokens, sharding) for model in models),
             prompts=jnp.asarray(prompts.tokens),
             lengths=jnp.asarray(prompts.lengths),
             prompt_ids=jnp.asarray(prompts.ids),
@@ -127,7 +132,7 @@ class Decoder:
             key=jax.random.key(np.uint32(self.seed), impl="threefry2x32"),
             eos_ids=jnp.asarray(np.array(self.eos_ids, np.int32)),
             max_new_tokens=jnp.int32(self.max_new_tokens),
-            spread=spread,
+            sharding=sharding,
         )
 
     def _models(self, copies: Sequence[Copy]) -> list[LanguageModel]:

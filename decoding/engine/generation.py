@@ -43,11 +43,20 @@ class Generation:
     @classmethod
     def of(cls, prompt_id: int, copy: Copy, finish_reason: FinishReason | None, trace: Draw) -> "Generation":
         method = method_of(copy.strategy)
-        own = {"tokens": trace.token, "logprobs": trace.logprob, "entropy": trace.entropy}
-        law = {"sampler_logprobs": trace.sampler_logprob, "kept_size": trace.kept_size, "kept_mass": trace.kept_mass}
-        arrays = {name: np.asarray(values) for name, values in own.items()}
-        optional: dict[str, Any] = {
-            name: np.asarray(values) if method.has_law else None for name, values in law.items()
-        }
-        accepted = np.asarray(trace.accepted) if method.reach > 1 else None
-        return cls(prompt_id, copy.strategy, copy.sample, finish_reason, **arrays, **optional, accepted=accepted)
+
+        def of_sampler(values: Any) -> Any:
+            return np.asarray(values) if method.draws_from_distribution else None
+
+        return cls(
+            prompt_id,
+            copy.strategy,
+            copy.sample,
+            finish_reason,
+            tokens=np.asarray(trace.token),
+            logprobs=np.asarray(trace.logprob),
+            entropy=np.asarray(trace.entropy),
+            sampler_logprobs=of_sampler(trace.sampler_logprob),
+            kept_size=of_sampler(trace.kept_size),
+            kept_mass=of_sampler(trace.kept_mass),
+            accepted=np.asarray(trace.accepted) if method.reach > 1 else None,
+        )

@@ -1,4 +1,4 @@
-"""The host's view of a batch in progress, with stops applied."""
+"""What the host knows of a batch in progress. Stop strings are applied here."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from decoding.batching.batch import FAULTS
 from decoding.engine.generation import Copy, FinishReason, Generation
 from decoding.engine.prompts import Prompts
-from decoding.engine.scan import News
+from decoding.engine.scan import SegmentResult
 from decoding.errors import DecodingError
 from decoding.strategies.rule import Draw
 
@@ -20,7 +20,7 @@ Returns how many to keep if the continuation must stop, else None.
 """
 
 
-class View:
+class HostState:
     def __init__(
         self, prompts: Prompts, copies: Sequence[Copy], max_new_tokens: int, eos_ids: Sequence[int], stop: Stop | None
     ) -> None:
@@ -31,19 +31,25 @@ class View:
         self.stopped = np.zeros(self.count.shape, bool)
         self.step, self.active = 0, ~self.stopped & (prompts.ids >= 0)[:, None]
 
-    def update(self, news: News, trace: Draw) -> None:
-        """Take in what some steps brought. `trace` stays on the device, and may be further on than `news`."""
-        host, self._trace = jax.device_get(news), trace
-        grown = (host.length > self.count) & ~self.stopped
-        before, self.count = self.count, np.where(grown, host.length, self.count)
+    def update(self, on_device: SegmentResult, trace: Draw) -> None:
+        """Take in what some steps brought. `trace` stays on the device, and may be further on than they are."""
+        result, self._trace = jax.device_get(on_device), trace
+        grown = (result.length > self.count) & ~self.stopped  # [prompts, copies]
+        before, self.count = self.count, np.where(grown, result.length, self.count)
         if self._stop:
-            self._apply_stop(self._stop, grown, before, host.last_tokens)
-        for row, column in np.argwhere((host.fault > 0) & ~self.stopped)[:1]:
+            self._apply_stop(self._stop, grown, before, result.last_tokens)
+        if (failed := (result.fault > 0) & ~self.stopped).any():
+            row, column = np.argwhere(failed)[0]
             raise DecodingError(
                 f"{self._copies[column].strategy} cannot draw a token "
-                f"for prompt {self._prompts.ids[row]}: {FAULTS[host.fault[row, column]]}"
+                f"for prompt {self._prompts.ids[row]}: {FAULTS[result.fault[row, column]]}"
             )
-        self.step, self.active = int(host.step), host.active & ~self.stopped
+        self.step, self.active = int(result.step), result.active & ~self.stopped
+
+    @property
+    def drawn(self) -> int:
+        """How many tokens are final."""
+        return int(self.count.sum())
 
     @property
     def settled(self) -> int:
@@ -75,7 +81,11 @@ class View:
 
     def _row(self, whole: Draw, row: int, column: int) -> Generation:
         trace = jax.tree.map(lambda x: x[row, column, : self.count[row, column]], whole)
-        reason: FinishReason | None = None
-        if not self.active[row, column]:
-            reason = "stop" if self.stopped[row, column] else "eos" if trace.token[-1] in self._eos_ids else "length"
+        reason: FinishReason | None
+        if self.active[row, column]:
+            reason = None
+        elif self.stopped[row, column]:
+            reason = "stop"
+        else:
+            reason = "eos" if trace.token[-1] in self._eos_ids else "length"
         return Generation.of(int(self._prompts.ids[row]), self._copies[column], reason, trace)

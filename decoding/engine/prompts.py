@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from decoding.batching.batch import Primed
+from decoding.batching.batch import Prefilled
 from decoding.batching.protocol import LanguageModel, PagedModel
-from decoding.batching.sharding import Spread
+from decoding.batching.sharding import RowSharding
 from decoding.engine import scan
 from decoding.errors import DecodingError
 
-_UNDIVIDED = Spread()
+_UNSHARDED = RowSharding()
 # A common opening is read once if that spares so many tokens, and such a share of all. It doubles what is compiled,
 # and the tokens after it cannot use a GPU's fused attention.
 _TOKENS_WORTH_SPARING, _SHARE_WORTH_SPARING = 1024, 1 / 3
@@ -31,32 +31,32 @@ class Prompts:
             if not len(prompt) or min(prompt) < 0:
                 raise DecodingError(f"prompt {prompt_id} must hold one or more token ids, none of them negative")
             self.ids[row], self.lengths[row], self.tokens[row, : len(prompt)] = prompt_id, len(prompt), prompt
-        self._primed: dict[int, Primed] = {}
+        self._prefilled: dict[int, Prefilled] = {}
 
     def forget(self) -> None:
         """Free what the models have made of the prompts."""
-        self._primed.clear()
+        self._prefilled.clear()
 
-    def read_by(self, model: LanguageModel, max_new_tokens: int, spread: Spread = _UNDIVIDED) -> Primed:
+    def read_by(self, model: LanguageModel, max_new_tokens: int, sharding: RowSharding = _UNSHARDED) -> Prefilled:
         """Prefill, the first time that `model` is given."""
         if (longest := int(self.lengths.max())) + max_new_tokens > model.context_length:
             raise DecodingError(
                 f"a prompt of {longest} tokens and {max_new_tokens} new ones exceed "
                 f"the model's context of {model.context_length}"
             )
-        if id(model) not in self._primed:
-            common = self.common_opening(spread.parts) if isinstance(model, PagedModel) else 0
-            logits, prefix = scan.prefill(model, np.maximum(self.tokens, 0), self.lengths, spread, common)
+        if id(model) not in self._prefilled:
+            common = self.common_opening(sharding.shards) if isinstance(model, PagedModel) else 0
+            logits, prefix = scan.prefill(model, np.maximum(self.tokens, 0), self.lengths, sharding, common)
             if self.tokens.max() >= logits.shape[1]:
                 raise DecodingError(f"a prompt holds a token id outside the model's 0 to {logits.shape[1] - 1}")
-            self._primed[id(model)] = Primed(model, logits, prefix)
-        return self._primed[id(model)]
+            self._prefilled[id(model)] = Prefilled(model, logits, prefix)
+        return self._prefilled[id(model)]
 
-    def common_opening(self, parts: int) -> int:
-        """How many first tokens, the same in all prompts, are to be read once on each of so many groups of devices."""
+    def common_opening(self, shards: int) -> int:
+        """How many first tokens, the same in all prompts, are to be read once on each of so many shards."""
         real = self.ids >= 0
         before_last = self.tokens[real, : self.lengths[real].min() - 1]
         agreeing = int(np.logical_and.accumulate((before_last == before_last[:1]).all(axis=0)).sum())
         common = agreeing - agreeing % _OPENING_UNIT
-        spared = (len(self.ids) - parts) * common
+        spared = (len(self.ids) - shards) * common
         return common if spared >= max(_TOKENS_WORTH_SPARING, _SHARE_WORTH_SPARING * self.tokens.size) else 0

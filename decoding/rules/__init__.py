@@ -1,1 +1,1 @@
-"""The built-in rules. `decoding.catalogue` finds each public class of these modules by its name."""
+"""The built-in rules. Every public `Rule` class in any module of this folder is part of the notation."""

@@ -40,8 +40,10 @@ class TopP(Rule):
     p: Mass
 
     def __call__(self, logits: Logits) -> Logits:
-        law = Softmax.of(logits)
-        least = cutoff(logits, law.weights, _spare(self.p) * law.total, lambda logit: jnp.exp(logit - law.top))
+        softmax = Softmax.of(logits)
+        least = cutoff(
+            logits, softmax.weights, _spare(self.p) * softmax.total, lambda logit: jnp.exp(logit - softmax.top)
+        )
         return keep(logits, logits >= least)
 
 
@@ -54,10 +56,13 @@ class Typical(Rule):
     p: Mass
 
     def __call__(self, logits: Logits) -> Logits:
-        law = Softmax.of(logits)
-        closeness = -jnp.abs(law.logprob(logits) + law.entropy)
+        softmax = Softmax.of(logits)
+        closeness = -jnp.abs(softmax.logprob(logits) + softmax.entropy)
         least = cutoff(
-            closeness, law.weights, _spare(self.p) * law.total, lambda c: law.total * jnp.exp(c - law.entropy)
+            closeness,
+            softmax.weights,
+            _spare(self.p) * softmax.total,
+            lambda c: softmax.total * jnp.exp(c - softmax.entropy),
         )
         return keep(logits, closeness >= least)
 
@@ -86,8 +91,8 @@ class Eta(Rule):
     e: Probability
 
     def __call__(self, logits: Logits) -> Logits:
-        law = Softmax.of(logits)
-        return _at_least(logits, law, jnp.minimum(jnp.log(self.e), jnp.log(self.e) / 2 - law.entropy))
+        softmax = Softmax.of(logits)
+        return _at_least(logits, softmax, jnp.minimum(jnp.log(self.e), jnp.log(self.e) / 2 - softmax.entropy))
 
 
 class TopA(Rule):
@@ -96,16 +101,16 @@ class TopA(Rule):
     a: NonNegative
 
     def __call__(self, logits: Logits) -> Logits:
-        law = Softmax.of(logits)
-        return _at_least(logits, law, jnp.log(self.a) + 2 * law.logprob(law.top))
+        softmax = Softmax.of(logits)
+        return _at_least(logits, softmax, jnp.log(self.a) + 2 * softmax.logprob(softmax.top))
 
 
 class PLess(Rule):
     """Keep tokens at least as likely as the sum of all squared probabilities: plain p-less, not its normalised form."""
 
     def __call__(self, logits: Logits) -> Logits:
-        law = Softmax.of(logits)
-        return _at_least(logits, law, jnp.log(jnp.square(law.weights).sum()) - 2 * jnp.log(law.total))
+        softmax = Softmax.of(logits)
+        return _at_least(logits, softmax, jnp.log(jnp.square(softmax.weights).sum()) - 2 * jnp.log(softmax.total))
 
 
 class TopNSigma(Rule):
@@ -171,9 +176,9 @@ class Mirostat(Rule):
         return state - self.eta * (-draw.sampler_logprob / math.log(2) - self.tau)
 
 
-def _at_least(logits: Logits, law: Softmax, logprob: Array) -> Logits:
+def _at_least(logits: Logits, softmax: Softmax, logprob: Array) -> Logits:
     """Keep the tokens with this log-probability or more, and the likeliest in any case."""
-    return keep(logits, logits - law.top >= jnp.minimum(logprob + jnp.log(law.total), 0))
+    return keep(logits, logits - softmax.top >= jnp.minimum(logprob + jnp.log(softmax.total), 0))
 
 
 def _spare(p: float) -> Array:

@@ -17,7 +17,7 @@ BLOCK = 256
 def categorical(key: PRNGKeyArray, logits: Logits) -> tuple[Int[Array, ""], Float[Array, ""]]:
     """Draw from softmax(logits). Return the token and its log-probability.
 
-    Gumbel-max picks a block of tokens by its mass, then a token within it. That is the law of a flat
+    Gumbel-max picks a block of tokens by its mass, then a token within it. That is the distribution of a flat
     Gumbel-max, for some 500 noise values in place of one for each token. Unlike an inverse CDF, it almost
     never changes its answer when rounding moves the logits a little.
     """
@@ -41,7 +41,7 @@ def per_block(logits: Logits, reduce: Callable[[Array], Array]) -> Float[Array, 
 
 
 def one_block(logits: Logits, block: Int[Array, ""]) -> Float[Array, "BLOCK"]:
-    """`in_blocks(logits)[block]`, likewise."""
+    """`in_blocks(logits)[block]`, without the padding."""
     return jnp.take(logits, block * BLOCK + jnp.arange(BLOCK), fill_value=-math.inf)
 
 
@@ -61,20 +61,20 @@ def sample(logits: Logits, shaped: Logits, context: Context) -> Draw:
 
 
 def record(logits: Logits, shaped: Logits, token: Array, sampler_logprob: Array) -> Draw:
-    """The trace of a token that follows the law of `shaped`."""
-    law = Softmax.of(logits)
+    """The trace of a token that was drawn from `shaped`."""
+    softmax = Softmax.of(logits)
     return dataclasses.replace(
         record_choice(logits, token),
         sampler_logprob=sampler_logprob,
         kept_size=sum_where(1, shaped, jnp.isfinite),
-        kept_mass=jnp.minimum(sum_where(law.weights, shaped, jnp.isfinite) / law.total, 1.0),
+        kept_mass=jnp.minimum(sum_where(softmax.weights, shaped, jnp.isfinite) / softmax.total, 1.0),
     )
 
 
 def record_choice(logits: Logits, tokens: Array) -> Draw:
     """The trace of tokens that a search chose. Only the model's own numbers have a meaning."""
-    law = Softmax.of(logits)
-    entropy = jnp.broadcast_to(law.entropy, tokens.shape)
+    softmax = Softmax.of(logits)
+    entropy = jnp.broadcast_to(softmax.entropy, tokens.shape)
     return dataclasses.replace(
-        Draw.blank(tokens.shape), token=tokens, logprob=law.logprob(logits[tokens]), entropy=entropy
+        Draw.blank(tokens.shape), token=tokens, logprob=softmax.logprob(logits[tokens]), entropy=entropy
     )

@@ -1,4 +1,4 @@
-"""Beam search, deterministic and stochastic. Each copy has `width` lanes, and a lane holds one hypothesis."""
+"""Beam search, deterministic and stochastic. Each copy has `width` beams, and each beam holds one hypothesis."""
 
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from decoding.batching.batch import Batch, State, fault_of, feed, map_rows, pick, write
+from decoding.batching.batch import NO_TOKEN_LEFT, Batch, State, fault_of, feed, map_rows, pick, write
 from decoding.batching.protocol import PagedModel
 from decoding.rules.shaping import DynamicTemperature, Temperature
 from decoding.rules.truncation import Greedy, Xtc
@@ -21,15 +21,15 @@ from decoding.strategies.rule import Context, Draw, Logits, Rule
 from decoding.strategies.strategy import Strategy
 
 
-class _Lanes(NamedTuple):
+class _Beams(NamedTuple):
     trace: Draw
-    logits: Float[Array, "prompts copies lanes vocab"]
-    score: Float[Array, "prompts copies lanes"]
-    """The hypothesis's log-probability after the rules; -inf in an unused lane."""
+    logits: Float[Array, "prompts copies beams vocab"]
+    score: Float[Array, "prompts copies beams"]
+    """The hypothesis's log-probability after the rules; -inf in an unused beam."""
 
 
 class _Children(NamedTuple):
-    """Continuations of the lanes by one token."""
+    """Continuations of the beams by one token."""
 
     draw: Draw
     score: Array
@@ -40,10 +40,10 @@ class _Children(NamedTuple):
 class _BeamSearch(Search):
     width: Size
 
-    has_law: ClassVar[bool] = False
+    draws_from_distribution: ClassVar[bool] = False
 
     @property
-    def lanes(self) -> int:
+    def beams(self) -> int:
         return self.width
 
     def objection(self, rule: Rule) -> str | None:
@@ -53,28 +53,28 @@ class _BeamSearch(Search):
             return "a hypothesis has no one probability under a rule that acts at random"
         return super().objection(rule)
 
-    def _first_lanes(self, batch: Batch, state: State) -> _Lanes:
+    def _first_beams(self, batch: Batch, state: State) -> _Beams:
         shape = (*batch.shape, self.width)
         logits = batch.models[0].first_logits(shape[1] * shape[2]).reshape(*shape, -1)
         score = jnp.full(shape, -jnp.inf, jnp.float32).at[..., 0].set(0)
-        return _Lanes(Draw.blank((*shape, state.trace.token.shape[-1])), logits, score)
+        return _Beams(Draw.blank((*shape, state.trace.token.shape[-1])), logits, score)
 
     def _move_on(
-        self, batch: Batch, state: State, lanes: _Lanes, trace: Draw, parent: Array, chosen: _Children
-    ) -> tuple[State, _Lanes]:
-        """Make the chosen children, already `_seated`, the new lanes, each with its parent's cache."""
+        self, batch: Batch, state: State, beams: _Beams, trace: Draw, parent: Array, chosen: _Children
+    ) -> tuple[State, _Beams]:
+        """Make the chosen children the new beams, each with its parent's cache. `_keep_in_place` has ordered them."""
         prompts, copies = batch.shape
         source = (jnp.arange(prompts * copies).reshape(prompts, copies, 1) * self.width + parent).reshape(-1)
         tokens = jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1)
-        model, fed = batch.models[0].model, lax.collapse(lanes.trace.token, 0, 3)
+        model, fed = batch.models[0].model, lax.collapse(beams.trace.token, 0, 3)
         (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(model, cache, source, fed, state.step))
-        return state, _Lanes(trace, logits.reshape(*parent.shape, -1), chosen.score)
+        return state, _Beams(trace, logits.reshape(*parent.shape, -1), chosen.score)
 
 
 class Beam(_BeamSearch):
     """Beam search for the text with the highest log-probability / length ** `length_penalty`.
 
-    This is transformers' variant with early_stopping="never": it ends when no lane can beat the best finished text.
+    This is transformers' variant with early_stopping="never": it ends when no beam can beat the best finished text.
     The length counts generated tokens only. Rules apply to log-probabilities, which are not renormalised.
     """
 
@@ -86,43 +86,51 @@ class Beam(_BeamSearch):
         return super().objection(rule)
 
     def start(self, batch: Batch, state: State) -> State:
-        return state._replace(memory=(self._first_lanes(batch, state), jnp.full(batch.shape, -jnp.inf, jnp.float32)))
+        return state._replace(
+            method_state=(self._first_beams(batch, state), jnp.full(batch.shape, -jnp.inf, jnp.float32))
+        )
 
     def step(self, batch: Batch, state: State) -> State:
-        lanes, best = state.memory
+        beams, best = state.method_state  # `best` is [prompts, copies]: the score of the best finished text
         length, penalty = jnp.float32(state.step + 1), jnp.asarray(self.length_penalty)[None]
+
+        # Extend every beam, and take enough children that `width` of them go on even if all beams' end-of-sequence
+        # ids are among the best. `parent`, `top` and `ends` are [prompts, copies, candidates].
         children, fault = map_rows(
-            batch, batch.groups[0], self._expand, lanes.trace.token, state.step, lanes.logits, lanes.score
+            batch, batch.groups[0], self._expand, beams.trace.token, state.step, beams.logits, beams.score
         )
-        # Enough that `width` of them go on even if every lane's end-of-sequence ids are among the best.
         parent, top = _best(children, self.width * (1 + batch.eos_ids.size))
         ends = batch.ends(top.draw.token, state.step + 1)
 
+        # A child that ends among the first `width` replaces the best finished text if it scores higher.
         finished = jnp.where(ends, top.score, -jnp.inf)[..., : self.width] / (length**penalty)[..., None]
         winner = finished.argmax(axis=-1)
         better = state.active & (finished.max(axis=-1) > best)
-        text = write(pick(lanes.trace, pick(parent, winner)), pick(top.draw, winner), state.step)
+        text = write(pick(beams.trace, pick(parent, winner)), pick(top.draw, winner), state.step)
         best = jnp.where(better, finished.max(axis=-1), best)
         state = state._replace(trace=_where(better, text, state.trace))
 
-        score, going = lax.top_k(jnp.where(ends, -jnp.inf, top.score), self.width)
-        parent, chosen = _seated(pick(parent, going), pick(top, going)._replace(score=score))
-        hope = score[..., 0] / jnp.where(penalty > 0, jnp.float32(batch.max_new_tokens), length) ** penalty
-        stuck = jnp.isneginf(hope) & jnp.isneginf(best)
-        state = _conclude(state, hope <= best, jnp.where(fault.any(axis=-1), fault.max(axis=-1), 2 * stuck))
-        trace = write(pick(lanes.trace, parent), chosen.draw, state.step)
-        state, lanes = self._move_on(batch, state, lanes, trace, parent, chosen)
-        return state._replace(memory=(lanes, best))
+        # The best children that do not end are the next beams, [prompts, copies, width]. The search is over when not
+        # even the first of them can still beat the finished text.
+        score, going_on = lax.top_k(jnp.where(ends, -jnp.inf, top.score), self.width)
+        parent, chosen = _keep_in_place(pick(parent, going_on), pick(top, going_on)._replace(score=score))
+        upper_bound = score[..., 0] / jnp.where(penalty > 0, jnp.float32(batch.max_new_tokens), length) ** penalty
+        nothing_left = jnp.where(jnp.isneginf(upper_bound) & jnp.isneginf(best), NO_TOKEN_LEFT, 0)
+        state = _conclude(state, upper_bound <= best, jnp.where(fault.any(axis=-1), fault.max(axis=-1), nothing_left))
+
+        trace = write(pick(beams.trace, parent), chosen.draw, state.step)
+        state, beams = self._move_on(batch, state, beams, trace, parent, chosen)
+        return state._replace(method_state=(beams, best))
 
     def _expand(self, strategy: Strategy, context: Context, logits: Logits, score: Array) -> tuple[_Children, Array]:
-        law = Softmax.of(logits)
-        shaped = chain.apply(strategy.rules, law.logprob(logits), context)
+        """One beam's best children, and its fault."""
+        softmax = Softmax.of(logits)
+        shaped = chain.apply(strategy.rules, softmax.logprob(logits), context)
         gains, tokens = highest(shaped, self.width + context.eos_ids.size)
-        used = score > -jnp.inf
-        scores = jnp.where(used, score + gains, -jnp.inf)
-        return _Children(record_choice(logits, tokens), scores, scores), used * fault_of(
-            law.entropy, shaped.max() < jnp.inf
-        )
+        is_used = score > -jnp.inf
+        scores = jnp.where(is_used, score + gains, -jnp.inf)
+        fault = jnp.where(is_used, fault_of(softmax.entropy, shaped.max() < jnp.inf), 0)
+        return _Children(record_choice(logits, tokens), scores, scores), fault
 
 
 class StochasticBeam(_BeamSearch):
@@ -136,17 +144,20 @@ class StochasticBeam(_BeamSearch):
     likeliest: bool = True
 
     def start(self, batch: Batch, state: State) -> State:
-        lanes = self._first_lanes(batch, state)
+        beams = self._first_beams(batch, state)
         best_ended = jnp.full(batch.shape, -jnp.inf, jnp.float32)
-        return state._replace(memory=(lanes, lanes.score, jnp.zeros(lanes.score.shape, bool), best_ended))
+        return state._replace(method_state=(beams, beams.score, jnp.zeros(beams.score.shape, bool), best_ended))
 
     def step(self, batch: Batch, state: State) -> State:
-        lanes, perturbed, done, best_ended = state.memory
-        own = (lanes.logits, lanes.score, perturbed, done, jnp.indices(done.shape)[2])
-        children, fault = map_rows(batch, batch.groups[0], self._expand, lanes.trace.token, state.step, *own)
-        parent, chosen = _seated(*_best(children, self.width))
+        # `perturbed` and `done` are [prompts, copies, width], and `best_ended` is [prompts, copies].
+        beams, perturbed, done, best_ended = state.method_state
+        of_beam = (beams.logits, beams.score, perturbed, done, jnp.indices(done.shape)[2])
+        children, fault = map_rows(batch, batch.groups[0], self._expand, beams.trace.token, state.step, *of_beam)
+        parent, chosen = _keep_in_place(*_best(children, self.width))
         done = pick(done, parent) | batch.ends(chosen.draw.token, state.step + 1) | jnp.isneginf(chosen.rank)
-        trace = write(pick(lanes.trace, parent), chosen.draw, state.step)
+        trace = write(pick(beams.trace, parent), chosen.draw, state.step)
+
+        # Keep the text that would be returned if the search ended here.
         merit, wins = chosen.score, state.active
         if not self.likeliest:
             ended = jnp.where(jnp.isin(chosen.draw.token, batch.eos_ids), chosen.rank, -jnp.inf)
@@ -155,8 +166,8 @@ class StochasticBeam(_BeamSearch):
             best_ended = jnp.maximum(best_ended, ended.max(axis=-1))
         state = state._replace(trace=_where(wins, pick(trace, merit.argmax(axis=-1)), state.trace))
         state = _conclude(state, done.all(axis=-1), fault.max(axis=-1))
-        state, lanes = self._move_on(batch, state, lanes, trace, parent, chosen)
-        return state._replace(memory=(lanes, chosen.rank, done, best_ended))
+        state, beams = self._move_on(batch, state, beams, trace, parent, chosen)
+        return state._replace(method_state=(beams, chosen.rank, done, best_ended))
 
     def _expand(
         self,
@@ -166,14 +177,14 @@ class StochasticBeam(_BeamSearch):
         score: Array,
         perturbed: Array,
         done: Array,
-        lane: Array,
+        beam: Array,
     ) -> tuple[_Children, Array]:
-        """The lane's best children under Gumbel noise, found top-down: first blocks of tokens, then tokens in those."""
+        """The beam's best children under Gumbel noise, found top-down: first blocks of tokens, then tokens in those."""
         shaped = chain.apply(strategy.rules, logits, context)
-        law = Softmax.of(shaped)
-        blocks = in_blocks(law.logprob(shaped))
+        softmax = Softmax.of(shaped)
+        blocks = in_blocks(softmax.logprob(shaped))
         masses, count = jnp.log(jnp.exp(blocks).sum(axis=1)), min(self.width, len(blocks))
-        noise = gumbel(jax.random.fold_in(draw_key(context), lane), (masses.size + count * BLOCK,))
+        noise = gumbel(jax.random.fold_in(draw_key(context), beam), (masses.size + count * BLOCK,))
         ceilings, which = lax.top_k(_given_maximum(masses + noise[: masses.size], score, perturbed), count)
         within = jax.vmap(_given_maximum, (0, None, 0))(
             blocks[which] + noise[masses.size :].reshape(count, -1), score, ceilings
@@ -186,7 +197,7 @@ class StochasticBeam(_BeamSearch):
         itself = _Children(
             Draw.blank(tokens.shape), *(jnp.full_like(ranks, -jnp.inf).at[0].set(x) for x in (score, perturbed))
         )
-        fault = (~done & (score > -jnp.inf)) * fault_of(draw.entropy[0], jnp.isfinite(law.entropy))
+        fault = jnp.where(~done & (score > -jnp.inf), fault_of(draw.entropy[0], jnp.isfinite(softmax.entropy)), 0)
         return jax.tree.map(lambda a, b: jnp.where(done, a, b), itself, children), fault
 
 
@@ -197,20 +208,20 @@ def _given_maximum(values: Array, offset: Array, maximum: Array) -> Array:
 
 
 def _best(children: _Children, count: int) -> tuple[Array, _Children]:
-    """The highest-ranked children over all lanes, best first, and the lane that each came from."""
-    prompts, copies, lanes, each = children.rank.shape
-    flat = jax.tree.map(lambda x: x.reshape(prompts, copies, lanes * each), children)
-    _, at = lax.top_k(flat.rank, min(count, lanes * each))
+    """The highest-ranked children over all beams, best first, and the beam that each came from."""
+    prompts, copies, beams, each = children.rank.shape
+    flat = jax.tree.map(lambda x: x.reshape(prompts, copies, beams * each), children)
+    _, at = lax.top_k(flat.rank, min(count, beams * each))
     return at // each, pick(flat, at)
 
 
-def _seated(parent: Array, children: _Children) -> tuple[Array, _Children]:
-    """Order the children so that a parent's first child keeps its lane. The rest take the lanes that die out."""
+def _keep_in_place(parent: Array, children: _Children) -> tuple[Array, _Children]:
+    """Order the children so that a parent's first child keeps its beam. The rest take the beams that die out."""
 
     def order(parent: Array) -> Array:
-        lanes = jnp.arange(parent.size)
-        first = jnp.full_like(lanes, parent.size).at[parent].min(lanes)
-        (others,) = jnp.nonzero(first[parent] != lanes, size=parent.size)
+        beams = jnp.arange(parent.size)
+        first = jnp.full_like(beams, parent.size).at[parent].min(beams)
+        (others,) = jnp.nonzero(first[parent] != beams, size=parent.size)
         return jnp.where(first < parent.size, first, others[jnp.cumsum(first == parent.size) - 1])
 
     return pick((parent, children), jax.vmap(jax.vmap(order))(parent))
@@ -219,7 +230,7 @@ def _seated(parent: Array, children: _Children) -> tuple[Array, _Children]:
 def _inherit(model: Any, cache: Any, source: Int[Array, "rows"], fed: Int[Array, "rows tokens"], step: Array) -> Any:
     """Give each row the cache of row `source`, in place. No row that is a source changes.
 
-    Two lanes hold the same up to the first token at which their texts part, which is seldom far back. So only the
+    Two beams hold the same up to the first token at which their texts part, which is seldom far back. So only the
     tokens from there on are copied, unless the model's cache is opaque, and then the rows that change are copied whole.
     """
     if isinstance(model, PagedModel):

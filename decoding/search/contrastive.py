@@ -31,7 +31,7 @@ class ContrastiveSearch(Search):
     k: Size
     alpha: Probability
 
-    has_law: ClassVar[bool] = False
+    draws_from_distribution: ClassVar[bool] = False
     looks_ahead: ClassVar[bool] = True
 
     @property
@@ -42,32 +42,40 @@ class ContrastiveSearch(Search):
         return "it leaves nothing to search" if isinstance(rule, Greedy) else super().objection(rule)
 
     def start(self, batch: Batch, state: State) -> State:
-        (primed,) = batch.models
-        in_prompt = _unit(primed.model.prompt_states(primed.prefix))
+        (prefilled,) = batch.models
+        in_prompt = _unit(prefilled.model.prompt_states(prefilled.prefix))
         generated = jnp.zeros((*state.trace.token.shape, in_prompt.shape[-1]), jnp.float32)
-        return state._replace(memory=(primed.first_logits(batch.shape[1]), in_prompt, generated))
+        return state._replace(method_state=(prefilled.first_logits(batch.shape[1]), in_prompt, generated))
 
     def step(self, batch: Batch, state: State) -> State:
         return unless_ended(batch, state, lambda state: self._step(batch, state), lambda state: state, state)
 
     def _step(self, batch: Batch, state: State) -> State:
-        ((model, _, prefix),), (cache,), (logits, in_prompt, generated) = batch.models, state.caches, state.memory
+        (prefilled,), (cache,) = batch.models, state.caches
+        model = prefilled.model
+        logits, in_prompt, generated = state.method_state
+
+        # Read the k candidates without keeping them. `hidden` is [prompts, copies, k, width].
         candidates = map_rows(batch, batch.groups[0], self._candidates, state.trace.token, state.step, logits)
         index = jnp.broadcast_to(state.step, batch.shape)
-        hidden, pending = model.propose(prefix, cache, candidates.token, index, in_sequence=False)
+        hidden, pending = model.propose(prefilled.prefix, cache, candidates.token, index, in_sequence=False)
+
+        # Each one's highest cosine with an earlier token, [prompts, copies, k].
         unit = _unit(hidden)
         to_prompt = jnp.einsum("pckw,ptw->pckt", unit, in_prompt, precision="highest")
-        to_own = jnp.einsum("pckw,pctw->pckt", unit, generated, precision="highest")
+        to_generated = jnp.einsum("pckw,pctw->pckt", unit, generated, precision="highest")
         similarity = jnp.maximum(
             jnp.where(batch.prompts[:, None, None] >= 0, to_prompt, -1).max(axis=-1),
-            jnp.where(state.trace.token[:, :, None] >= 0, to_own, -1).max(axis=-1),
+            jnp.where(state.trace.token[:, :, None] >= 0, to_generated, -1).max(axis=-1),
         )
+
+        # Keep the winner, [prompts, copies].
         alpha, logprobs = jnp.asarray(self.alpha)[None, :, None], candidates.sampler_logprob
         winner = keep((1 - alpha) * jnp.exp(logprobs) - alpha * similarity, logprobs > -jnp.inf).argmax(axis=-1)
         cache = model.commit(cache, pick(pending, winner[..., None]), index)
         generated = lax.dynamic_update_index_in_dim(generated, pick(unit, winner), state.step, axis=2)
-        memory = model.logits(pick(hidden, winner)), in_prompt, generated
-        return emit(batch, state, pick(candidates, winner))._replace(caches=(cache,), memory=memory)
+        method_state = model.logits(pick(hidden, winner)), in_prompt, generated
+        return emit(batch, state, pick(candidates, winner))._replace(caches=(cache,), method_state=method_state)
 
     def _candidates(self, strategy: Strategy, context: Context, logits: Logits) -> Draw:
         shaped = chain.apply(strategy.rules, logits, context)

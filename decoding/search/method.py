@@ -2,18 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from decoding.batching.batch import Batch, State, emit, feed, map_rows
 from decoding.batching.protocol import LanguageModel, PagedModel
-from decoding.batching.sharding import Spread
+from decoding.batching.sharding import RowSharding
 from decoding.sampling.draw import sample
 from decoding.strategies import chain
-from decoding.strategies.component import Piece
+from decoding.strategies.component import Component
 from decoding.strategies.rule import Context, Draw, Logits, Rule
 from decoding.strategies.strategy import Strategy
 
@@ -21,10 +21,10 @@ from decoding.strategies.strategy import Strategy
 _TOKENS_FOR_LEAN_STEPS = 6000
 
 
-class Search(Piece):
+class Search(Component):
     """Advances a batch inside the loop. Each traced parameter has one value a copy."""
 
-    has_law: ClassVar[bool] = True
+    draws_from_distribution: ClassVar[bool] = True
     """Whether tokens come from a distribution, which gives the sampler's columns of the trace a meaning."""
     looks_ahead: ClassVar[bool] = False
     """Whether the models must offer `LookaheadModel`."""
@@ -35,14 +35,14 @@ class Search(Piece):
         return None
 
     @property
-    def lanes(self) -> int:
+    def beams(self) -> int:
         """Rows of the model's cache for each copy."""
         return 1
 
     @property
     def cost(self) -> int:
         """About how many plain rows one copy is worth in memory."""
-        return self.lanes * (2 if self.helper or self.looks_ahead else 1)
+        return self.beams * (2 if self.helper or self.looks_ahead else 1)
 
     @property
     def reach(self) -> int:
@@ -52,15 +52,15 @@ class Search(Piece):
     @property
     def tokens_read(self) -> int:
         """How many tokens of one copy go through the model at once."""
-        return self.lanes * self.reach
+        return self.beams * self.reach
 
     def objection(self, rule: Rule) -> str | None:
         """Why `rule` has no meaning under this method, if it has none."""
-        return (
-            "the method weighs tokens that are never drawn, and the rule learns from draws" if rule.stateful else None
-        )
+        if rule.stateful:
+            return "the method weighs tokens that are never drawn, and the rule learns from draws"
+        return None
 
-    def is_lean(self, models: Sequence[LanguageModel], spread: Spread, tokens: int) -> bool:
+    def is_lean(self, models: Sequence[LanguageModel], sharding: RowSharding, tokens: int) -> bool:
         """Whether a batch of up to so many new `tokens` takes `PagedModel.lean_step`.
 
         It then needs neither compaction nor a cache in stages.
@@ -68,11 +68,20 @@ class Search(Piece):
         return False
 
     def start(self, batch: Batch, state: State) -> State:
-        """Fill in `state.memory`."""
+        """Fill in `state.method_state`."""
         raise NotImplementedError
 
     def step(self, batch: Batch, state: State) -> State:
         raise NotImplementedError
+
+
+class _SamplingState(NamedTuple):
+    logits: tuple[Float[Array, "prompts copies vocab"], ...]
+    """For the next token, from each model."""
+    rule_states: tuple[chain.States, ...]
+    """For each group."""
+    leaders: Int[Array, "prompts copies"] | None
+    """None unless the batch takes lean steps."""
 
 
 class Sampling(Search):
@@ -81,9 +90,9 @@ class Sampling(Search):
     def objection(self, rule: Rule) -> str | None:
         return None
 
-    def is_lean(self, models: Sequence[LanguageModel], spread: Spread, tokens: int) -> bool:
+    def is_lean(self, models: Sequence[LanguageModel], sharding: RowSharding, tokens: int) -> bool:
         offered = all(isinstance(model, PagedModel) and model.has_lean_step for model in models)
-        return offered and spread.is_serial and tokens >= _TOKENS_FOR_LEAN_STEPS
+        return offered and sharding.is_serial and tokens >= _TOKENS_FOR_LEAN_STEPS
 
     def combine(self, shaped: Logits, *others: Logits) -> Logits:
         """One row's final logits, from what its rules gave and the logits of any second model."""
@@ -93,29 +102,38 @@ class Sampling(Search):
         return sample(logits, shaped, context)
 
     def start(self, batch: Batch, state: State) -> State:
-        states = tuple(
-            map_rows(
-                batch, group, lambda s, context: chain.start(s.rules, context), state.trace.token[:, own], state.step
-            )
-            for group, own in zip(batch.groups, _slices(batch), strict=True)
+        def start_rules(strategy: Strategy, context: Context) -> chain.States:
+            return chain.start(strategy.rules, context)
+
+        rule_states = tuple(
+            map_rows(batch, group, start_rules, state.trace.token[:, columns], state.step)
+            for group, columns in zip(batch.groups, _columns_of_groups(batch), strict=True)
         )
         logits = tuple(model.first_logits(batch.shape[1]) for model in batch.models)
-        lean = self.is_lean([primed.model for primed in batch.models], batch.spread, state.trace.token.size)
-        return state._replace(memory=(logits, states, jnp.zeros(batch.shape, jnp.int32) if lean else None))
+        is_lean = self.is_lean([prefilled.model for prefilled in batch.models], batch.sharding, state.trace.token.size)
+        leaders = jnp.zeros(batch.shape, jnp.int32) if is_lean else None
+        return state._replace(method_state=_SamplingState(logits, rule_states, leaders))
 
     def step(self, batch: Batch, state: State) -> State:
-        logits, states, leaders = state.memory
+        logits, rule_states, leaders = state.method_state
+
+        # Each group of copies applies its own chain of rules, and draws.
         results = []
-        for group, own, old in zip(batch.groups, _slices(batch), states, strict=True):
-            active, *laws = (x[:, own] for x in (state.active, *logits))
-            results.append(map_rows(batch, group, _choose, state.trace.token[:, own], state.step, old, active, *laws))
-        draws, states = zip(*results, strict=True)
-        draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)
+        for group, columns, old_states in zip(batch.groups, _columns_of_groups(batch), rule_states, strict=True):
+            generated, active = state.trace.token[:, columns], state.active[:, columns]
+            group_logits = [of_model[:, columns] for of_model in logits]
+            results.append(
+                map_rows(batch, group, _choose_if_active, generated, state.step, old_states, active, *group_logits)
+            )
+        draws, rule_states = zip(*results, strict=True)
+        draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)  # [prompts, copies]
+
+        # The drawn tokens join the trace, and go through the models.
         state = emit(batch, state, draw)
         if leaders is not None:
             leaders = _leaders_after(leaders, draw.token, state.active)
         logits, state = feed(batch, state, jnp.maximum(draw.token, 0), leaders=leaders)
-        return state._replace(memory=(logits, states, leaders))
+        return state._replace(method_state=_SamplingState(logits, rule_states, leaders))
 
 
 def method_of(strategy: Strategy) -> Any:
@@ -125,12 +143,14 @@ def method_of(strategy: Strategy) -> Any:
 def choose(
     strategy: Strategy, context: Context, states: chain.States, logits: Logits, *others: Logits
 ) -> tuple[Draw, chain.States]:
+    """Apply one row's rules and draw its token. `others` are the logits of a second model."""
     method = method_of(strategy)
-    draw = method.draw(logits, method.combine(chain.apply(strategy.rules, logits, context, states), *others), context)
+    shaped = method.combine(chain.apply(strategy.rules, logits, context, states), *others)
+    draw = method.draw(logits, shaped, context)
     return draw, chain.update(strategy.rules, states, draw, context)
 
 
-def _choose(
+def _choose_if_active(
     strategy: Strategy, context: Context, states: chain.States, active: jax.Array, *logits: Logits
 ) -> tuple[Draw, chain.States]:
     """Where rows are taken in turn, one that has ended costs nothing."""
@@ -145,6 +165,6 @@ def _leaders_after(
     return jnp.where(active, same.argmax(axis=2), -1)
 
 
-def _slices(batch: Batch) -> list[slice]:
+def _columns_of_groups(batch: Batch) -> list[slice]:
     edges = itertools.accumulate((group.samples.size for group in batch.groups), initial=0)
     return list(itertools.starmap(slice, itertools.pairwise(edges)))

@@ -1,12 +1,12 @@
 """Speculative sampling. Rows advance at their own pace, and a row's last token is not yet in the caches."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 from decoding.batching.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended, write
 from decoding.sampling.distribution import Softmax
@@ -18,10 +18,23 @@ from decoding.strategies.rule import Context, Draw, Logits
 from decoding.strategies.strategy import Strategy
 
 
+class _Draft(NamedTuple):
+    """One round of the draft model."""
+
+    cache: Any
+    text: Int[Array, "prompts copies tokens"]
+    """Each row's tokens, with the proposals after them."""
+    fed: Int[Array, "prompts copies reach"]
+    """Each row's last token, and then the proposals."""
+    proposals: Int[Array, "prompts copies reach"]
+    logprobs: Float[Array, "prompts copies reach vocab"]
+    """The distribution that each proposal was drawn from."""
+
+
 class Speculative(Search):
     """Let the `draft` model propose `lookahead` tokens, and check them in one pass (Leviathan et al., 2023).
 
-    The rules apply to both models, and the text follows exactly the law that they give without a draft.
+    The rules apply to both models, and the text follows exactly the distribution that they give without a draft.
     """
 
     draft: str
@@ -48,37 +61,53 @@ class Speculative(Search):
         return unless_ended(batch, state, lambda state: self._round(batch, state), lambda state: state, state)
 
     def _round(self, batch: Batch, state: State) -> State:
-        (target, draft), (group,) = batch.models, batch.groups
-        index, offsets = jnp.maximum(state.length - 1, 0), jnp.arange(self.reach)
+        """The draft proposes, the target judges all proposals in one pass, and each row takes those that stand."""
+        target, target_cache = batch.models[0], state.caches[0]
+        index = jnp.maximum(state.length - 1, 0)  # [prompts, copies]: the number of each row's last token
+        draft = self._draft(batch, state, index)
 
-        def propose(carry: tuple[Any, ...], offset: Array) -> tuple[tuple[Any, ...], tuple[Array, ...]]:
+        hidden, pending = target.model.propose(target.prefix, target_cache, draft.fed, index, in_sequence=True)
+        texts = jnp.repeat(draft.text[:, :, None], self.reach, axis=2)  # [prompts, copies, reach, tokens]
+        steps = state.length[..., None] + jnp.arange(self.reach)[None, None]
+        judged = (target.model.logits(hidden), draft.proposals, draft.logprobs)
+        draws = map_rows(batch, batch.groups[0], _judge, texts, steps, *judged)  # [prompts, copies, reach]
+
+        state = _emit_until_rejected(batch, state._replace(caches=()), draws)
+        target_cache = target.model.commit(target_cache, pending, _after(draws.token[..., 0], index))
+        return state._replace(caches=(target_cache, draft.cache))
+
+    def _draft(self, batch: Batch, state: State, index: Int[Array, "prompts copies"]) -> _Draft:
+        """Run the draft model for `reach` steps from each row's last token."""
+        target, draft = batch.models
+
+        def one_step(carry: tuple[Any, ...], offset: Array) -> tuple[tuple[Any, ...], tuple[Array, ...]]:
             cache, text, token = carry
             hidden, pending = draft.model.propose(
                 draft.prefix, cache, token[..., None], index + offset, in_sequence=True
             )
             logits = fit_vocabulary(draft.model.logits(hidden[:, :, 0]), target.logits.shape[1])
-            proposal, law = map_rows(batch, group, _propose, text, state.length + offset, logits)
+            proposal, logprobs = map_rows(batch, batch.groups[0], _propose, text, state.length + offset, logits)
             cache = draft.model.commit(cache, pending, _after(proposal, index + offset))
-            return (cache, write(text, proposal, state.length + offset), proposal), (token, proposal, law)
+            return (cache, write(text, proposal, state.length + offset), proposal), (token, proposal, logprobs)
 
-        # The last pass only stores the last proposal in the draft's cache. What it proposes in turn is void.
         last = jnp.maximum(pick(state.trace.token, index), 0)
-        (draft_cache, text, _), stacked = lax.scan(propose, (state.caches[1], state.trace.token, last), offsets)
-        fed, proposals, laws = (jnp.moveaxis(x, 0, 2) for x in stacked)
-        hidden, pending = target.model.propose(target.prefix, state.caches[0], fed, index, in_sequence=True)
-        texts, steps = jnp.repeat(text[:, :, None], self.reach, axis=2), state.length[..., None] + offsets[None, None]
-        draws = map_rows(
-            batch, group, _judge, texts, steps, target.model.logits(hidden), proposals.at[..., -1].set(-1), laws
-        )
+        start = (state.caches[1], state.trace.token, last)
+        (cache, text, _), by_step = lax.scan(one_step, start, jnp.arange(self.reach))
+        fed, proposals, logprobs = (jnp.moveaxis(x, 0, 2) for x in by_step)
+        # The last step only stores the last proposal in the draft's cache. What it proposes in turn is void.
+        return _Draft(cache, text, fed, proposals.at[..., -1].set(-1), logprobs)
 
-        def take(carry: tuple[State, Array], draw: Draw) -> tuple[tuple[State, Array], None]:
-            return (emit(batch, carry[0], draw, carry[1]), carry[1] & (draw.accepted == 1)), None
 
-        in_order = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), draws)
-        (taken, _), _ = lax.scan(take, (state._replace(caches=()), jnp.ones(batch.shape, bool)), in_order)
-        return taken._replace(
-            caches=(target.model.commit(state.caches[0], pending, _after(draws.token[..., 0], index)), draft_cache)
-        )
+def _emit_until_rejected(batch: Batch, state: State, draws: Draw) -> State:
+    """Each row takes its accepted proposals and the one draw after them. `draws` is [prompts, copies, reach]."""
+
+    def take(carry: tuple[State, Array], draw: Draw) -> tuple[tuple[State, Array], None]:
+        state, all_accepted = carry
+        return (emit(batch, state, draw, all_accepted), all_accepted & (draw.accepted == 1)), None
+
+    in_order = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), draws)
+    (state, _), _ = lax.scan(take, (state, jnp.ones(batch.shape, bool)), in_order)
+    return state
 
 
 def _after(token: Array, index: Array) -> Array:
@@ -91,7 +120,7 @@ def _after(token: Array, index: Array) -> Array:
 
 
 def _propose(strategy: Strategy, context: Context, logits: Logits) -> tuple[Array, Logits]:
-    """A token from the draft's law, and that law's log-probabilities. -1 if the rules left the draft nothing."""
+    """A token from the draft's distribution, and that distribution's log-probabilities. -1 if no token is left."""
     shaped = chain.apply(strategy.rules, logits, context)
     token, logprob = categorical(draw_key(context), shaped)
     return jnp.where(jnp.isfinite(logprob), token, -1), Softmax.of(shaped).logprob(shaped)
@@ -105,7 +134,7 @@ def _judge(strategy: Strategy, context: Context, logits: Logits, proposal: Array
     proposed = proposal >= 0
     accepted = proposed & (jnp.log(jax.random.uniform(coin)) < target[proposal] - draft[proposal])
     surplus = jnp.maximum(jnp.exp(target) - jnp.exp(draft), 0)
-    # Rounding can reject a proposal where the two laws are equal, and then there is no surplus.
+    # Rounding can reject a proposal where the two distributions are equal, and then there is no surplus.
     replacement, _ = categorical(redraw, jnp.where(proposed & (surplus.max() > 0), jnp.log(surplus), target))
     token = jnp.where(accepted, proposal, replacement)
     return dataclasses.replace(record(logits, shaped, token, target[token]), accepted=jnp.where(proposed, accepted, -1))

@@ -28,18 +28,18 @@ def bind(rules: Sequence[Rule], vocabulary: Vocabulary) -> tuple[Rule, ...]:
 
 def start(rules: Sequence[Rule], context: Context) -> States:
     states = []
-    for rule, own in _with_contexts(rules, context):
+    for rule, rule_context in _with_contexts(rules, context):
         with _blaming(rule):
-            states.append(_as_arrays(rule.start(own)))
+            states.append(_as_arrays(rule.start(rule_context)))
     return tuple(states)
 
 
 def stages(rules: Sequence[Rule], logits: Logits, context: Context, states: States | None = None) -> list[Logits]:
     """The logits before the first rule and after each one. A chain without state needs no `states`."""
     results = [logits]
-    for (rule, own), state in zip(_with_contexts(rules, context), states or [None] * len(rules), strict=True):
+    for (rule, rule_context), state in zip(_with_contexts(rules, context), states or [None] * len(rules), strict=True):
         with _blaming(rule):
-            shaped = rule.apply(results[-1], state, own)
+            shaped = rule.apply(results[-1], state, rule_context)
             if getattr(shaped, "shape", None) != logits.shape or not jnp.issubdtype(shaped.dtype, jnp.floating):
                 raise TypeError(f"it must return float logits of shape {logits.shape}, not {_describe(shaped)}")
         results.append(jnp.asarray(shaped, jnp.float32))
@@ -52,9 +52,9 @@ def apply(rules: Sequence[Rule], logits: Logits, context: Context, states: State
 
 def update(rules: Sequence[Rule], states: States, draw: Draw, context: Context) -> States:
     updated = []
-    for (rule, own), state in zip(_with_contexts(rules, context), states, strict=True):
+    for (rule, rule_context), state in zip(_with_contexts(rules, context), states, strict=True):
         with _blaming(rule):
-            updated.append(_as_arrays(rule.update(state, draw, own)))
+            updated.append(_as_arrays(rule.update(state, draw, rule_context)))
             if _describe(updated[-1]) != _describe(state):
                 raise TypeError(f"update returned {_describe(updated[-1])}, but the state is {_describe(state)}")
     return tuple(updated)

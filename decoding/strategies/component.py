@@ -52,7 +52,7 @@ class FrozenDict(dict[Any, Any]):
 
 
 @typing.dataclass_transform(frozen_default=True)
-class Piece:
+class Component:
     """A subclass declares its parameters as annotated fields. `int`, `float` and array fields are pytree leaves."""
 
     name: ClassVar[str]
@@ -62,15 +62,15 @@ class Piece:
         cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
         dataclasses.dataclass(frozen=True)(cls)
 
-        def flatten(piece: Piece) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(component: Component) -> tuple[list[Any], tuple[Any, ...]]:
             traced, static = cls.split_fields()
-            return [getattr(piece, name) for name in traced], tuple(getattr(piece, name) for name in static)
+            return [getattr(component, name) for name in traced], tuple(getattr(component, name) for name in static)
 
-        def unflatten(constants: tuple[Any, ...], leaves: Any) -> Piece:
-            piece = object.__new__(cls)  # skips the range checks, which tracers cannot pass
+        def unflatten(constants: tuple[Any, ...], leaves: Any) -> Component:
+            component = object.__new__(cls)  # skips the range checks, which tracers cannot pass
             traced, static = cls.split_fields()
-            piece.__dict__.update(zip(traced + static, [*leaves, *constants], strict=True))
-            return piece
+            component.__dict__.update(zip(traced + static, [*leaves, *constants], strict=True))
+            return component
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from decoding.strategies.component import Piece
+from decoding.strategies.component import Component
 from decoding.strategies.vocabulary import Vocabulary
 
 Logits = Float[Array, "vocab"]
@@ -53,11 +53,11 @@ class Draw:
         return cls(none, zero, zero, zero, none, zero, none)
 
 
-class Rule(Piece):
+class Rule(Component):
     """Base of all rules. A subclass declares its parameters as annotated fields.
 
-    A stateless rule writes only `__call__`. One that needs its row's `Context`, or a memory, writes `apply`
-    instead, and `start` and `update` for the memory. Inside these methods `int` and `float` parameters are
+    A stateless rule writes only `__call__`. One that needs its row's `Context`, or a state, writes `apply`
+    instead, and `start` and `update` for the state. Inside these methods `int` and `float` parameters are
     traced scalars, so that rows with different values share a batch and a compilation.
     """
 

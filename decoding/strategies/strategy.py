@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from decoding.errors import StrategyError
-from decoding.strategies.component import Piece
+from decoding.strategies.component import Component
 from decoding.strategies.rule import Rule
 
 MAX_CELLS = 10_000
@@ -27,7 +27,7 @@ class Strategy:
     search: Any = None
 
     @property
-    def pieces(self) -> tuple[Piece, ...]:
+    def pieces(self) -> tuple[Component, ...]:
         return self.rules if self.search is None else (*self.rules, self.search)
 
     def then(self, following: "Strategy") -> "Strategy":
@@ -38,20 +38,20 @@ class Strategy:
                     f"{self.search.name} is a search method, so it must come last: write rules before it"
                 )
             return self
-        for rule in self.rules if following.search else ():
-            if reason := following.search.objection(rule):
+        for rule in self.rules:
+            if following.search and (reason := following.search.objection(rule)):
                 raise StrategyError(f"{rule.name} cannot be combined with {following.search.name}: {reason}")
         return Strategy(self.rules + following.rules, following.search)
 
     @property
     def label(self) -> str:
         """The canonical expression, which parses back to this strategy."""
-        return " | ".join(piece.label for piece in self.pieces) or "sample"
+        return " | ".join(component.label for component in self.pieces) or "sample"
 
     @property
     def family(self) -> str:
         """The label without its arguments."""
-        return " | ".join(piece.name for piece in self.pieces) or "sample"
+        return " | ".join(component.name for component in self.pieces) or "sample"
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Grid:
 class Term:
     """A rule or search method as the notation writes it. A call gives a grid, with an axis for each list."""
 
-    def __init__(self, rule: type[Piece]) -> None:
+    def __init__(self, rule: type[Component]) -> None:
         self._rule = rule
         self.__doc__ = rule.__doc__
 
@@ -116,8 +116,11 @@ class Term:
             raise StrategyError(f"{usage}: an empty list gives no cells")
         _check_size(math.prod(map(len, axes)))
         settings = (dict(zip(arguments, values, strict=True)) for values in itertools.product(*axes))
-        pieces = (self._rule(**setting) for setting in settings)
-        return Grid(Strategy((piece,)) if isinstance(piece, Rule) else Strategy((), piece) for piece in pieces)
+        components = (self._rule(**setting) for setting in settings)
+        return Grid(
+            Strategy((component,)) if isinstance(component, Rule) else Strategy((), component)
+            for component in components
+        )
 
 
 def chained(grids: Iterable[Grid]) -> Grid:

@@ -19,13 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(studies.run, studies.score, studies.calibrate),
-    *(results.table, results.compare, results.report),
-    *(single.generate, single.inspect, single.list_),
-    *(training.train, training.export),
-):
-    app.command(command.__name__.removesuffix("_"))(command)
+app.command("run")(studies.run)
+app.command("score")(studies.score)
+app.command("calibrate")(studies.calibrate)
+app.command("table")(results.table)
+app.command("compare")(results.compare)
+app.command("report")(results.report)
+app.command("generate")(single.generate)
+app.command("inspect")(single.inspect)
+app.command("list")(single.list_)
+app.command("train")(training.train)
+app.command("export")(training.export)
 app.add_typer(probes.app, name="probe")
 
 

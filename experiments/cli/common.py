@@ -16,7 +16,7 @@ from experiments import interruption
 from experiments.errors import ExperimentError, is_out_of_memory
 
 if TYPE_CHECKING:
-    from analysis.tables.layout import Layout
+    from analysis.tables.layout import TextTable
 
 
 class Format(enum.StrEnum):
@@ -43,17 +43,20 @@ def listed(names: str | None) -> list[str] | None:
     return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
 
 
-def show(*layouts: "Layout", form: Format = Format.terminal) -> None:
+def show(*layouts: "TextTable", form: Format = Format.terminal) -> None:
     """Print tables. In a pipe, each row stays on one line."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    texts = (own.terminal(width, bool(width)) if form == Format.terminal else getattr(own, form)() for own in layouts)
+    if form == Format.terminal:
+        texts = [table.terminal(width, styled=bool(width)) for table in layouts]
+    else:
+        texts = [table.latex() if form == Format.latex else table.markdown() for table in layouts]
     print("\n".join(texts), end="")
 
 
 @contextlib.contextmanager
 def explained(*, resumable: bool = True) -> Iterator[None]:
     """Turn a user's mistake or an interruption into a message and an exit status, with no traceback."""
-    resume = " Finished work is stored: run the same command again to resume." * resumable
+    resume = " Finished work is stored: run the same command again to resume." if resumable else ""
     interruption.message = f"Interrupted.{resume}"
     try:
         yield
@@ -68,7 +71,8 @@ def explained(*, resumable: bool = True) -> Iterator[None]:
         if not _is_a_mistake(error):
             raise
         is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        print(f"error: {printable(str(error))}" + f". Make room.{resume}" * is_full, file=sys.stderr)
+        advice = f". Make room.{resume}" if is_full else ""
+        print(f"error: {printable(str(error))}{advice}", file=sys.stderr)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
         interruption.explain()

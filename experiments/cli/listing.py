@@ -16,11 +16,11 @@ from experiments.training.config import BUNDLED as BUNDLED_TRAINING
 
 
 def print_lists(kinds: Iterable[str], plugins: Plugins) -> None:
-    pieces = [*BUILTIN.values(), *plugins.rules.values()]
+    components = [*BUILTIN.values(), *plugins.rules.values()]
     configs = [("run", BUNDLED), ("train", BUNDLED_TRAINING)]
     lists = {
         "strategies": [("sample", "Draw from the model's own distribution.")]
-        + [(p.usage(), _summary(p)) for p in pieces],
+        + [(component.usage(), _summary(component)) for component in components],
         "metrics": [
             (name, metric.summary or _summary(getattr(metric.compute, "func", metric.compute)))
             for name, metric in (METRICS | plugins.metrics).items()

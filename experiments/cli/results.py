@@ -30,17 +30,17 @@ def table(
     """Print the table of one or more runs."""
     with explained(resumable=False):
         from analysis.runs.results import Results
-        from analysis.tables import study as tables
+        from analysis.tables import study
         from analysis.text.csv_files import to_csv
 
         results, axes = Results.load(folders).only(listed(metrics)), listed(pivot)
         if form == Format.csv:
-            frame = tables.pivot_frame(results, axes, intervals) if axes else tables.wide_frame(results, intervals)
+            frame = study.pivot_frame(results, axes, intervals) if axes else study.wide_frame(results, intervals)
             _print_csv(to_csv(frame), results.warnings)
         elif axes:
-            show(*tables.pivot_layouts(results, axes, intervals), form=form)
+            show(*study.pivot_layouts(results, axes, intervals), form=form)
         else:
-            show(tables.wide_layout(results, intervals), form=form)
+            show(study.wide_layout(results, intervals), form=form)
 
 
 def compare(
@@ -63,8 +63,9 @@ def compare(
 ) -> None:
     """Test strategies against a baseline, find the frontier, and compare families at equal tuning budgets."""
     with explained(resumable=False):
-        from analysis.comparing.comparison import compare_results, comparison_layouts
+        from analysis.comparing.comparison import compare_results
         from analysis.runs.results import Results
+        from analysis.tables.comparisons import comparison_layouts
         from analysis.text.csv_files import to_csv
 
         results = Results.load(folders)
@@ -75,7 +76,8 @@ def compare(
         if form == Format.csv:
             _print_csv(to_csv(getattr(comparison, names[0])), results.warnings)
         else:
-            show(*map(comparison_layouts(results, comparison).__getitem__, names), form=form)
+            tables = comparison_layouts(results, comparison)
+            show(*(tables[name] for name in names), form=form)
 
 
 def report(

@@ -41,27 +41,29 @@ def run(
 ) -> None:
     """Run an experiment, or resume or extend one, and print its table."""
     with explained():
-        from experiments.planning import shards as workers
+        from experiments.planning.shards import join_cluster
         from experiments.settings.config import load_config
         from experiments.settings.config_files import BUNDLED, locate
+        from experiments.settings.score_config import load_score_config
         from experiments.settings.yaml_text import read_yaml
-        from experiments.workflows import running as runner, scoring
+        from experiments.workflows import running, scoring
+        from experiments.workflows.dry_run import dry_run as describe_run
 
         path = locate(config, BUNDLED)
-        folder, scores = out or _default_folder(path), "files" in read_yaml(path)
-        if scores and dry_run:
+        folder, is_scoring = out or _default_folder(path), "files" in read_yaml(path)
+        if is_scoring and dry_run:
             raise ExperimentError(f"{path} scores given text, so there is no generation to plan")
-        if (scores or dry_run) and (shard or distributed or coordinator):
+        if (is_scoring or dry_run) and (shard or distributed or coordinator):
             raise ExperimentError("only generation is divided, so leave out --shard, --distributed and --coordinator")
         if distributed or coordinator:
-            shard = workers.join_cluster(coordinator, shard)
-        if scores:
-            _conclude(scoring.score_config(scoring.load_score_config(path, overrides or ()), folder, report=report))
+            shard = join_cluster(coordinator, shard)
+        if is_scoring:
+            _conclude(scoring.score_config(load_score_config(path, overrides or ()), folder, report=report))
         elif dry_run:
-            for line in runner.dry_run(load_config(path, overrides or ()), folder):
+            for line in describe_run(load_config(path, overrides or ()), folder):
                 print(printable(line))
         else:
-            _conclude(runner.run(load_config(path, overrides or ()), folder, shard=shard, report=report))
+            _conclude(running.run(load_config(path, overrides or ()), folder, shard=shard, report=report))
 
 
 def score(
@@ -139,22 +141,26 @@ def calibrate(
         folder = out or Path("runs", f"{Path(config).stem}-calibration")
         table = calibration.calibrate(resolved, folder, metric=metric, target=target, rounds=rounds)
         show(calibration.calibration_layout(table, resolved))
-        for row in table[table["note"] != ""].itertuples():
-            raise ExperimentError(f"{row.searched}: {row.note}")
+        if missed := [f"{row.searched!s}: {row.note!s}" for row in table.itertuples() if row.note]:
+            raise ExperimentError("\n".join(missed))
         print(f"The matched strategies, with all metrics, are in {folder}/check", file=sys.stderr)
 
 
 def _conclude(result: "RunResult") -> None:
     from analysis.runs.results import Results
+    from analysis.runs.schema import REPORT
     from analysis.tables.study import wide_layout
 
     if not result.metrics.empty:
         show(wide_layout(Results.load(result.folder)))
-        page = result.folder / "report.html"
-        print(f"Results are in {result.folder}" + f". Open {page}" * page.exists(), file=sys.stderr)
+        page = result.folder / REPORT
+        invitation = f". Open {page}" if page.exists() else ""
+        print(f"Results are in {result.folder}{invitation}", file=sys.stderr)
 
 
 def _default_folder(config: Path) -> Path:
     """A run folder's own `config.yaml` resumes that folder."""
-    in_a_run = config.name == "config.yaml" and (config.parent / "manifest.json").exists()
+    from analysis.runs.schema import CONFIG, MANIFEST
+
+    in_a_run = config.name == CONFIG and (config.parent / MANIFEST).exists()
     return config.parent if in_a_run else Path("runs", config.stem)

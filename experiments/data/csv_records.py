@@ -1,50 +1,59 @@
-"""Tables of text, with commas, semicolons or tabs between the cells."""
+"""Tables of text, with commas, semicolons or tabs between the cells.
+
+The delimiter is the one under which the header has the wanted column. `csv.Sniffer` counts characters instead, and
+prose, which is full of commas and quotes, misleads it.
+"""
 
 import csv
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
-from experiments.data.utf8 import LONGEST_RECORD, TOO_LONG, Entries, lines, pieces
+from experiments.data.records import same_name
+from experiments.data.utf8 import LONGEST_TEXT, TOO_LONG, Entries, numbered_lines
 
 _DELIMITERS = ",;\t"
 _MOST_LINES_TO_HEADER = 20
-
-
-def same_name(column: str, field: str) -> bool:
-    return column.strip().casefold() == field.strip().casefold()
+_QUOTING = "Quote text that holds a delimiter, and double its quotes"
 
 
 def read_csv(file: BinaryIO, field: str) -> Entries:
-    """The header and the delimiter are the first that make `field` a column."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
-    texts = (line for _, line in lines(pieces(file)))
-    head = list(itertools.islice(texts, _MOST_LINES_TO_HEADER))
-    if not any(map(str.strip, head)) and not any(map(str.strip, texts)):
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_TEXT))
+    lines = (line for _, line in numbered_lines(file))
+    head = list(itertools.islice(lines, _MOST_LINES_TO_HEADER))
+    if not any(map(str.strip, head)) and not any(map(str.strip, lines)):
         return
     skipped, delimiter = _find_header(head, field)
-    reader = csv.reader(itertools.chain(head[skipped:], texts), delimiter=delimiter, strict=True)
-    start = skipped + 1
+    rows = _numbered_rows(itertools.chain(head[skipped:], lines), delimiter, skipped + 1)
+
+    number, header = next(rows)
+    names = [name for name in header if name.strip()]
+    if len(set(names)) < len(names):
+        raise ValueError(f"line {number}: the header names a column twice")
+    for number, row in rows:
+        # Spreadsheets pad a table with rows of empty cells, but a line of two quotes is an empty text.
+        if not "".join(row).strip() and row != [""]:
+            continue
+        if len(row) != len(header):
+            raise ValueError(f"line {number}: {len(row)} cells under a header of {len(header)}. {_QUOTING}")
+        if _is_spaced(header) and _is_spaced(row):
+            raise ValueError(
+                f"line {number}: a space follows each delimiter, as in the header, and may or may not be text. "
+                "Remove these spaces or, to keep them as text, only the header's"
+            )
+        yield f"line {number}", dict(zip(header, row, strict=True))
+
+
+def _numbered_rows(lines: Iterable[str], delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the number of the line where it starts. `first` is that of the first line."""
+    reader, start = csv.reader(lines, delimiter=delimiter, strict=True), first
     try:
-        header = next(reader)
-        if len(set(names := [name for name in header if name.strip()])) < len(names):
-            raise ValueError(f"line {start}: the header names a column twice")
-        start = skipped + reader.line_num + 1
         for row in reader:
-            # Spreadsheets pad a table with rows of empty cells, but a line of two quotes is an empty text.
-            if "".join(row).strip() or row == [""]:
-                if len(row) != len(header):
-                    raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
-                if _is_spaced(header) and _is_spaced(row):
-                    raise ValueError(
-                        f"line {start}: a space follows each delimiter, as in the header, and may or may not be text. "
-                        "Remove these spaces or, to keep them as text, only the header's"
-                    )
-                yield f"line {start}", dict(zip(header, row, strict=True))
-            start = skipped + reader.line_num + 1
+            yield start, row
+            start = first + reader.line_num
     except csv.Error as error:
         cause = TOO_LONG if "field limit" in str(error) else error
-        raise ValueError(f"line {start}: {cause}. Quote text that holds a delimiter, and double its quotes") from None
+        raise ValueError(f"line {start}: {cause}. {_QUOTING}") from None
 
 
 def _is_spaced(cells: Sequence[str]) -> bool:
@@ -52,25 +61,34 @@ def _is_spaced(cells: Sequence[str]) -> bool:
 
 
 def _find_header(head: Sequence[str], field: str) -> tuple[int, str]:
-    """How many lines come before the header, and its delimiter."""
+    """How many lines come before the first that has the column `field`, and its delimiter."""
     for (index, line), delimiter in itertools.product(enumerate(head), _DELIMITERS):
-        if any(same_name(name, field) for name in _filled(line, delimiter)):
-            above = [len(_filled(own, delimiter)) for own in head[:index]]
-            # A title is narrower than its table, or set apart from it. Other lines may be the table's own.
-            if max(above, default=0) < len(_filled(line, delimiter)) or (max(above) == 1 and above[-1] == 0):
-                return index, delimiter
-            first = next(number for number, cells in enumerate(above, 1) if cells)
-            raise ValueError(
-                f"line {first} has no column {field!r}, and line {index + 1}, which has that word, may be a record. "
-                "Name the right column, or delete the lines above the header"
-            )
+        header = _filled_cells(line, delimiter)
+        if any(same_name(name, field) for name in header):
+            _refuse_records_above([len(_filled_cells(above, delimiter)) for above in head[:index]], len(header), field)
+            return index, delimiter
     number, line = next(((number, line) for number, line in enumerate(head, 1) if line.strip()), (1, ""))
-    names = max((_filled(line, delimiter) for delimiter in _DELIMITERS), key=len)
+    names = max((_filled_cells(line, delimiter) for delimiter in _DELIMITERS), key=len)
     raise ValueError(
         f"line {number} must be a header with a column {field!r}, but it has "
         f"{', '.join(repr(name[:40]) for name in names[:20]) or 'nothing'}"
     )
 
 
-def _filled(line: str, delimiter: str) -> list[str]:
-    return [cell for cell in next(csv.reader([line], delimiter=delimiter), []) if cell.strip()]
+def _refuse_records_above(widths: Sequence[int], header_width: int, field: str) -> None:
+    """A title is narrower than its table, or is one cell with a blank line after it. Other lines may be records."""
+    widest = max(widths, default=0)
+    if widest < header_width or (widest == 1 and widths[-1] == 0):
+        return
+    first = next(number for number, width in enumerate(widths, 1) if width)
+    raise ValueError(
+        f"line {first} has no column {field!r}, and line {len(widths) + 1}, which has that word, may be a record. "
+        "Name the right column, or delete the lines above the header"
+    )
+
+
+def _filled_cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell for cell in next(csv.reader([line], delimiter=delimiter), []) if cell.strip()]
+    except csv.Error:  # a cell of that length is no column's name
+        return []

@@ -1,4 +1,4 @@
-"""Readers for files of records. They never retype or trim text, read no further than asked, and name a fault's line."""
+"""Readers for files of records. They never retype or trim text, and they name a fault's line."""
 
 from collections.abc import Callable
 from typing import BinaryIO
@@ -7,14 +7,14 @@ import pyarrow.parquet as pq
 
 from experiments.data.csv_records import read_csv
 from experiments.data.json_records import read_json
-from experiments.data.utf8 import Entries, lines, pieces
+from experiments.data.utf8 import Entries, numbered_lines
 
 _PARQUET_BUFFER = 2**20  # without one, a whole row group is read, which may be the whole file
 
 
 def _read_text(file: BinaryIO, field: str) -> Entries:
     """Each line that is not blank is a record."""
-    return ((f"line {number}", {field: line.rstrip("\r\n")}) for number, line in lines(pieces(file)) if line.strip())
+    return ((f"line {number}", {field: line.rstrip("\r\n")}) for number, line in numbered_lines(file) if line.strip())
 
 
 def _read_parquet(file: BinaryIO, field: str) -> Entries:
@@ -29,13 +29,4 @@ READERS: dict[str, Callable[[BinaryIO, str], Entries]] = {
     "csv": read_csv,
     "text": _read_text,
     "parquet": _read_parquet,
-}
-SUFFIXES = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "json",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".txt": "text",
-    ".parquet": "parquet",
 }

@@ -4,14 +4,15 @@ import decimal
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from experiments.data.csv_records import same_name
-from experiments.data.utf8 import LONGEST_RECORD, TOO_LONG
+from experiments.data.utf8 import LONGEST_TEXT, TOO_LONG
 from experiments.errors import ExperimentError
 
 
-class Record(NamedTuple):
-    """One entry of a source."""
+def same_name(column: str, field: str) -> bool:
+    return column.strip().casefold() == field.strip().casefold()
 
+
+class Record(NamedTuple):
     place: str
     """Where a person would find it, for messages."""
     fields: Mapping[str, Any]
@@ -26,11 +27,12 @@ class Record(NamedTuple):
             columns = ", ".join(repr(key[:40]) for key in list(self.fields)[:20])
             amount = "more than one" if keys else "no"
             raise ExperimentError(f"{self.place} has {amount} column {field!r}. It has {columns}")
-        if type(value := self.fields[keys[0]]) in (int, float) and numbers:
+        value = self.fields[keys[0]]
+        if numbers and type(value) in (int, float):
             return f"{decimal.Decimal(str(value)):f}"  # never 1e-05, whose last number is 5
         if not isinstance(value, str):
             raise ExperimentError(f"{self.place}: {field!r} must be text, not {repr(value)[:60]}")
-        if len(value) > LONGEST_RECORD:
+        if len(value) > LONGEST_TEXT:
             raise ExperimentError(f"{self.place}: {TOO_LONG}")
         try:
             value.encode()

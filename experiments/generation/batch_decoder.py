@@ -1,4 +1,4 @@
-"""Decodes planned batches in the pieces that suit the device. The plan, and so the stored files, stay as they are."""
+"""Decodes a planned block: its parts side by side, and in halves whatever the device has no memory for."""
 
 import ctypes
 import dataclasses
@@ -7,26 +7,25 @@ import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from decoding import Generation
 from decoding.engine.decoder import Decoder
 from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts
 from experiments.errors import ExperimentError, is_out_of_memory
-from experiments.planning.batches import Block, cost, split_evenly
+from experiments.planning.batches import Block, Part, cost, halves
 from experiments.progress import Advance
-from experiments.prompts.prompt import Prompt
-
-T = TypeVar("T")
-# XLA's CPU backend gives sampling and small operations one thread, so two halves side by side keep more cores busy.
-# Halves of fewer rows lose more than that, since each reads all the weights.
-_ROWS_TO_HALVE_ON_CPU = 32
 
 
-class _Piece(NamedTuple):
-    own: Sequence[Prompt]
+class _Input(NamedTuple):
+    part: Part
     padded: Prompts
+    """It keeps the part's prefill from one batch to the next."""
+
+    @classmethod
+    def of(cls, part: Part) -> "_Input":
+        return cls(part, Prompts({prompt.prompt_id: prompt.tokens for prompt in part.prompts}, part.shape))
 
 
 @dataclasses.dataclass
@@ -38,19 +37,13 @@ class BatchDecoder:
 
     def batches(self, block: Block, advance: Advance) -> Iterator[list[Generation]]:
         """Prefill a block's prompts once, and yield the rows of each of its batches. Work counts at its `cost`."""
-        pieces = [self._piece(block.prompts, block.shape)]
-        if (
-            self.decoder.spread.is_serial
-            and len(block.prompts) > 1
-            and block.shape[0] * max(map(cost, block.batches)) >= _ROWS_TO_HALVE_ON_CPU
-        ):
-            pieces = self._halved(pieces[0])
+        inputs = [_Input.of(part) for part in block.parts]
         for copies in block.batches:
             _return_freed_memory()
-            yield self._side_by_side(pieces, copies, advance)
+            yield self._side_by_side(inputs, copies, advance)
 
-    def _side_by_side(self, pieces: Sequence[_Piece], copies: Sequence[Copy], advance: Advance) -> list[Generation]:
-        """The first piece runs on this thread, which can be interrupted. The others then end at their next report."""
+    def _side_by_side(self, inputs: Sequence[_Input], copies: Sequence[Copy], advance: Advance) -> list[Generation]:
+        """The first part runs on this thread, which can be interrupted. The others then end at their next report."""
         abandoned, lock = threading.Event(), threading.Lock()
 
         def report(tokens: int, work: int) -> None:
@@ -61,56 +54,47 @@ class BatchDecoder:
 
         with ThreadPoolExecutor() as pool:
             try:
-                others = [pool.submit(self._decode, piece, copies, report) for piece in pieces[1:]]
-                return self._decode(pieces[0], copies, report) + [row for other in others for row in other.result()]
+                others = [pool.submit(self._decode, other, copies, report) for other in inputs[1:]]
+                return self._decode(inputs[0], copies, report) + [row for other in others for row in other.result()]
             finally:
                 abandoned.set()
 
-    def _decode(self, piece: _Piece, copies: Sequence[Copy], advance: Advance) -> list[Generation]:
-        """A piece that the device has no room for is decoded in halves."""
-        size, by_prompts, counted = len(piece.padded.ids) * cost(copies), len(piece.own) > self.decoder.spread.parts, 0
-        divisible = by_prompts or len(copies) > 1
-
-        def progress(tokens: int, work: int) -> None:
-            nonlocal counted
-            counted += work * cost(copies[:1])
-            advance(tokens, work * cost(copies[:1]))
-
-        if size < self._too_large or not divisible:
-            try:
-                return self.decoder.decode(piece.padded, copies, progress)
-            except Exception as error:
-                if not is_out_of_memory(error):
-                    raise
-            if not divisible:
+    def _decode(self, given: _Input, copies: Sequence[Copy], advance: Advance) -> list[Generation]:
+        """Decode the whole if the memory allows. Otherwise halve the prompts or, failing that, the copies."""
+        size, shards = given.part.shape[0] * cost(copies), self.decoder.sharding.shards
+        by_prompts = len(given.part.prompts) > shards
+        can_be_halved = by_prompts or len(copies) > 1
+        if size < self._too_large or not can_be_halved:
+            if (rows := self._attempt(given.padded, copies, advance)) is not None:
+                return rows
+            if not can_be_halved:
                 raise ExperimentError(
                     f"the device has no memory for even one text of {copies[0].strategy}. Lower max_new_tokens, "
                     "use dtype: bfloat16, or raise weight_shards"
                 )
             self._too_large = size
             self.warn(f"A batch of {size:,} rows ran out of memory, so such batches are halved from here on.")
-            advance(0, -counted)
-            piece.padded.forget()
-        if not by_prompts:
-            return [row for half in _halves(copies) for row in self._decode(piece, half, advance)]
-        rows, halves = [], self._halved(piece)
-        while halves:  # so that a half's prefill is freed before the next one's
-            rows += self._decode(halves.pop(0), copies, advance)
-        return rows
+        if by_prompts:
+            return [row for half in given.part.halves(shards) for row in self._decode(_Input.of(half), copies, advance)]
+        return [row for half in halves(copies) for row in self._decode(given, half, advance)]
 
-    def _piece(self, own: Sequence[Prompt], shape: tuple[int, int]) -> _Piece:
-        """Every device gets as many prompts."""
-        count = shape[0] + -shape[0] % self.decoder.spread.parts
-        return _Piece(own, Prompts({prompt.prompt_id: prompt.tokens for prompt in own}, (count, shape[1])))
+    def _attempt(self, prompts: Prompts, copies: Sequence[Copy], advance: Advance) -> list[Generation] | None:
+        """None if the device runs out of memory. The progress is then taken back, and the prefill is freed."""
+        counted = 0
 
-    def _halved(self, piece: _Piece) -> list[_Piece]:
-        """Both have one shape, and so one compilation."""
-        count, width = piece.padded.tokens.shape
-        return [self._piece(half, (-(-count // 2), width)) for half in _halves(piece.own)]
+        def progress(tokens: int, work: int) -> None:
+            nonlocal counted
+            counted += work * cost(copies[:1])
+            advance(tokens, work * cost(copies[:1]))
 
-
-def _halves(items: Sequence[T]) -> list[Sequence[T]]:
-    return split_evenly(items, -(-len(items) // 2))
+        try:
+            return self.decoder.decode(prompts, copies, progress)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        advance(0, -counted)
+        prompts.forget()
+        return None
 
 
 def _return_freed_memory() -> None:

@@ -1,6 +1,5 @@
-"""Carries out planned work, and turns its results into the rows of `generations/`."""
+"""Makes the rows of `generations/`: decoded continuations, and scored human ones."""
 
-import dataclasses
 import typing
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,22 +8,21 @@ from typing import Any
 import lm
 from analysis.keys import HUMAN
 from decoding import Generation
-from decoding.engine.decoder import Decoder
 from experiments.generation.batch_decoder import BatchDecoder
-from experiments.models.model_set import Lineup
 from experiments.planning.batches import Block
 from experiments.progress import Advance
+from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt
 from lm.model.transformer import Transformer
 
 Row = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class RowMaker:
-    lineup: Lineup
-    decoder: Decoder
-    variant: str
+class RowGenerator:
+    """Making one loads the arm's weights."""
+
+    def __init__(self, arm: Arm) -> None:
+        self.arm, self.decoder = arm, arm.models.decoder()
 
     def humans(self, prompts: Sequence[Prompt]) -> list[Row]:
         """Score the human continuations. They have no finish reason and no sampler's trace, and no stop cuts them."""
@@ -52,18 +50,17 @@ class RowMaker:
     def row(self, prompt: Prompt, generation: Generation) -> Row:
         shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens
         row = vars(generation) | self._row(prompt, generation.strategy.label, generation.sample, shown.tolist())
-        row["text"] = self.lineup.stops.cut(row["text"])
+        row["text"] = self.arm.models.stops.cut(row["text"])
         if generation.accepted is not None:
             row["accepted"] = [None if verdict < 0 else bool(verdict) for verdict in generation.accepted]
         return row
 
     def _row(self, prompt: Prompt, strategy: str, sample: int, shown: list[int]) -> Row:
         return {
-            "model": self.lineup.checkpoint.name,
-            "variant": self.variant,
+            **self.arm.key,
             "strategy": strategy,
             "prompt_id": prompt.prompt_id,
             "sample": sample,
             "prompt_tokens": prompt.tokens,
-            "text": self.lineup.checkpoint.tokenizer.decode(shown, after=prompt.tokens),
+            "text": self.arm.checkpoint.tokenizer.decode(shown, after=prompt.tokens),
         }

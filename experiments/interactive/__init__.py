@@ -1,0 +1,1 @@
+"""One model for notebooks and single prompts. Nothing is stored."""

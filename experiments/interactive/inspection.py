@@ -31,9 +31,8 @@ class Inspection:
             if not np.isfinite(stage.max()):
                 raise DecodingError(f"{label} leaves no token to draw, or gives NaN or +inf")
             table = everything.assign(logit=stage, model_prob=_softmax(logits[0]), prob=_softmax(stage))
-            stages.append(
-                (label, table[stage > -np.inf].sort_values("logit", ascending=False, kind="stable", ignore_index=True))
-            )
+            kept = table[stage > -np.inf].sort_values("logit", ascending=False, kind="stable", ignore_index=True)
+            stages.append((label, kept))
         return cls(everything.iloc[prompt].reset_index(drop=True), stages)
 
 

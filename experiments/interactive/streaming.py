@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from analysis.text.token_stream import TokenStream
 from decoding import Strategy
 from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts
-from experiments.generation.rows import RowMaker
+from experiments.generation.rows import RowGenerator
 from experiments.prompts.prompt import Prompt
 
 
@@ -17,19 +18,18 @@ class Fragment(str):
     """The model's own."""
 
 
-def stream_row(maker: RowMaker, prompt: Prompt, strategy: Strategy) -> Iterator[Fragment]:
+def stream_row(generator: RowGenerator, prompt: Prompt, strategy: Strategy) -> Iterator[Fragment]:
     """Under beam search no token is certain before the last, so the fragments all come at the end."""
-    tokenizer, stops = maker.lineup.checkpoint.tokenizer, maker.lineup.stops
-    tokens = characters = 0
-    for view in maker.decoder.segments(Prompts({prompt.prompt_id: prompt.tokens}), [Copy(strategy, 0)], steps=1):
-        (row,) = view.generations()
-        while tokens < len(row.tokens):
-            tokens += 1
-            if row.finish_reason and tokens == len(row.tokens):
-                text = maker.row(prompt, row)["text"]
-            else:
-                text = stops.certain(tokenizer.decode_certain(row.tokens[:tokens].tolist(), after=prompt.tokens))
-            fragment = Fragment(text[characters:])
-            fragment.token, fragment.logprob = int(row.tokens[tokens - 1]), float(row.logprobs[tokens - 1])
-            characters += len(fragment)
+    stream, stops = TokenStream(generator.arm.checkpoint.tokenizer.backend, prompt.tokens), generator.arm.models.stops
+    decoded = shown = ""
+    for host in generator.decoder.segments(Prompts({prompt.prompt_id: prompt.tokens}), [Copy(strategy, 0)], steps=1):
+        (row,) = host.generations()
+        for position in range(len(stream.pieces), len(row.tokens)):
+            token = int(row.tokens[position])
+            decoded += stream.step(token)
+            is_last = row.finish_reason and position == len(row.tokens) - 1
+            certain = generator.row(prompt, row)["text"] if is_last else stops.certain(decoded)
+            fragment = Fragment(certain[len(shown) :])
+            fragment.token, fragment.logprob = token, float(row.logprobs[position])
+            shown += fragment
             yield fragment

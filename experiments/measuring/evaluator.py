@@ -1,151 +1,128 @@
 """Measures stored text, after adding what the metrics need from models: scores, features and answers' probabilities."""
 
-import bisect
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 from rich.console import Console
 
 from analysis import Measurements
-from analysis.keys import CELL, HUMAN
 from analysis.measuring.measurement import measure_with
 from analysis.metrics.base.answers import Task
-from analysis.metrics.base.texts import Texts, reach
-from analysis.metrics.catalogue import METRICS
-from analysis.statistics.estimate import join
-from experiments.errors import ExperimentError
-from experiments.measuring.model_outputs import Ids, ModelOutputs, peak_of
-from experiments.planning.capacity import Peak
-from experiments.settings.config import MetricSettings
-from experiments.storage import manifest
-from experiments.storage.writer import RunFolder
+from analysis.metrics.base.metric import Metric
+from analysis.runs.folder import RunFolder
+from analysis.statistics.estimate import join_notes
+from experiments.measuring import model_inputs
+from experiments.measuring.answer_probability import answer_probability
+from experiments.measuring.model_outputs import ModelOutputs, peak_of
+from experiments.models.loader import ModelLoader
+from experiments.planning.capacity import Peak, require_context
+from experiments.prompts.prompt import encode_prompt
 from lm import Checkpoint
-from lm.files.tokenizer import Tokenizer
 
-_ALWAYS_READ = [*CELL, "prompt_id", "sample", "tokens", "finish_reason"]
-_ADDED_HERE = {"answer", "answer_prob", "features"}
-_READ_FOR = {"scorer": ("logprobs", "features"), "feature_model": ("features",), "answer_pattern": ("answer",)}
+_NOT_STORED = {"answer", "answer_prob", "features"}
 
 
-class Measurer:
+class TextGroup(NamedTuple):
+    """The stored texts of one model and variant."""
+
+    author: Checkpoint
+    variant: str
+    prompts: pd.DataFrame
+    """The prompts and answers as the metrics are to see them, in the form that `RunFolder.rows` takes."""
+
+
+class Evaluator:
     """Making one opens the other models that the metrics need, and loads no weights."""
 
-    def __init__(self, settings: MetricSettings, also: Sequence[str] = ()) -> None:
-        self._settings = settings
-        self._metrics = settings.chosen_metrics | {name: METRICS[name] for name in also}
-        self._scorers = [Checkpoint(name) for name in settings.scorer if settings.reads("logprobs")]
-        name = settings.feature_model or next(iter(settings.scorer), None)
-        self._feature_model = Checkpoint(name) if name and settings.reads("features") else None
+    def __init__(
+        self,
+        metrics: Mapping[str, Metric],
+        task: Task,
+        scorers: Sequence[str],
+        feature_model: str | None,
+        loader: ModelLoader,
+    ) -> None:
+        self._metrics, self._task, self._loader = metrics, task, loader
+        self._reads = {column for metric in metrics.values() for column in metric.reads}
+        self._scorers = [Checkpoint(name) for name in scorers] if "logprobs" in self._reads else []
+        name = feature_model or next(iter(scorers), None)
+        self._feature_model = Checkpoint(name) if name and "features" in self._reads else None
 
     @property
-    def columns(self) -> list[str] | None:
-        """What to read of `generations/`. A user's metric gets everything."""
-        if not all(metric.reads for metric in self._metrics.values()):
-            return None
-        read = {column for metric in self._metrics.values() for column in metric.reads}
-        if self._scorers or read & _ADDED_HERE:
-            read |= {"prompt_tokens", "text", "logprobs"}
-        return list(dict.fromkeys([*_ALWAYS_READ, *sorted(read - _ADDED_HERE)]))
+    def checkpoints(self) -> list[Checkpoint]:
+        """The models that it has opened."""
+        return [*self._scorers, self._feature_model] if self._feature_model else self._scorers
 
-    def describe(self) -> dict[str, Any]:
-        """For the manifest. It fetches the weights, so that a faulty model shows before long work."""
-        others = filter(None, [*self._scorers, self._feature_model])
-        return {
-            "scorers": {other.name: manifest.identify(other, self._settings.dtype, True) for other in others},
-            "measuring": self._settings.model_dump(include={"metrics", "samples", "answer_pattern", "confidence"}),
-        }
-
-    def tell_idle_keys(self, console: Console) -> None:
-        """They are not refused, since one config often runs with several lists of metrics."""
-        for key, columns in _READ_FOR.items():
-            if getattr(self._settings, key) and not self._settings.reads(*columns):
-                console.print(f"{key} has no effect, since none of the metrics uses it.")
-
-    def check_fit(self, writer: Checkpoint, prompt: list[int], new: int, place: str) -> None:
-        """Refuse a text that is too long for a scorer, as far as its length under `writer`'s tokenizer tells."""
+    def check_fit(self, author: Checkpoint, prompt: list[int], new_tokens: int, place: str) -> None:
+        """Refuse a text that is too long for a scorer, as far as its length under `author`'s tokenizer tells."""
         for scorer in self._scorers:
-            require_room(scorer, len(encode_prompt(scorer, writer.prompt_text(prompt))) + new, place)
+            require_context(scorer, len(encode_prompt(scorer, author.prompt_text(prompt))) + new_tokens, place)
 
-    def peaks(self, writer: Checkpoint, prompt: int, new: int) -> list[Peak]:
+    def peaks(self, author: Checkpoint, prompt_tokens: int, new_tokens: int) -> list[Peak]:
         """The memory that the metrics' models need, for texts of at most so many tokens. They are loaded in turn."""
-        readers = [(scorer, prompt + new) for scorer in self._scorers if scorer.name != writer.name]
-        if self._settings.reads("features"):
-            reader = self._feature_model or writer
-            readers.append((reader, min(new, reader.architecture.context_length)))
-        return [peak_of(reader, self._settings, longest) for reader, longest in readers]
+        peaks = [peak_of(scorer, self._loader, prompt_tokens + new_tokens) for scorer in self._other_scorers(author)]
+        if reader := self._feature_reader(author):
+            peaks.append(peak_of(reader, self._loader, min(new_tokens, reader.architecture.context_length)))
+        return peaks
 
-    def measure(self, rows: pd.DataFrame, writer: Checkpoint, folder: RunFolder, console: Console) -> Measurements:
-        """`rows` are of one model and variant, with the columns `prompt` and `answer` added."""
-        settings, cut = self._settings, None
-        for scorer in (scorer for scorer in self._scorers if scorer.name != writer.name):
-            scores = ModelOutputs(scorer, settings, folder.path, console).scores(*_for_scorer(rows, writer, scorer))
-            rows[f"logprobs:{scorer.name}"] = pd.Series([own.logprobs for own in scores], rows.index, object)
-        if settings.reads("features"):
-            reader = self._feature_model or writer
-            texts, cut = _for_features(rows, writer, reader)
-            features = ModelOutputs(reader, settings, folder.path, console).features(texts)
-            rows[f"features:{reader.name}"] = pd.Series(features, rows.index, object)
-        if settings.reads("answer_prob"):
-            rows["answer_prob"] = [
-                _answer_probability(row, settings.task, writer.tokenizer) for row in rows.itertuples()
-            ]
-        console.print(f"Measuring {len(rows):,} texts")
-        measured = measure_with(rows, self._metrics, settings.task)
-        estimates = measured.estimates
-        cut_texts = (estimates["metric"] == "mauve") & estimates["value"].notna()
-        estimates.loc[cut_texts, "note"] = [
-            join(note, f"texts cut to {cut} tokens") for note in estimates["note"][cut_texts]
-        ]
-        return measured
-
-
-def require_room(scorer: Checkpoint, length: int, place: str) -> None:
-    if length > (context := scorer.architecture.context_length):
-        raise ExperimentError(
-            f"{place}: the prompt and its continuation take {length:,} tokens, but the context of {scorer.name} "
-            f"is {context:,}. Score with another model, or leave out the metrics that need one"
+    def measure(self, folder: RunFolder, groups: Sequence[TextGroup], console: Console) -> Measurements:
+        self._store_model_outputs(folder, groups, console)
+        self._loader.release()
+        measured = [self._measure_group(folder, group, console) for group in groups]
+        return Measurements(
+            pd.concat([part.estimates for part in measured], ignore_index=True),
+            pd.concat([part.texts for part in measured], ignore_index=True),
         )
 
+    def _store_model_outputs(self, folder: RunFolder, groups: Sequence[TextGroup], console: Console) -> None:
+        """Go model by model, starting with any that is still loaded, so that each is loaded once at most."""
+        jobs = [(scorer, group, "scores") for group in groups for scorer in self._other_scorers(group.author)]
+        jobs += [(reader, group, "features") for group in groups if (reader := self._feature_reader(group.author))]
+        for reader, group, wanted in sorted(jobs, key=lambda job: (not self._loader.holds(job[0]), job[0].name)):
+            outputs, rows = ModelOutputs(reader, self._loader, folder, console), self._rows(folder, group)
+            if wanted == "scores":
+                outputs.scores(*model_inputs.for_scores(rows, group.author, reader))
+            else:
+                outputs.features(model_inputs.for_features(rows, group.author, reader)[0])
 
-def encode_prompt(checkpoint: Checkpoint, text: str) -> list[int]:
-    tokenizer = checkpoint.tokenizer
-    return tokenizer.start_ids + tokenizer.encode(text) or checkpoint.start_ids
+    def _measure_group(self, folder: RunFolder, group: TextGroup, console: Console) -> Measurements:
+        """The models' outputs are stored by now."""
+        rows, author, cut = self._rows(folder, group), group.author, None
+        for scorer in self._other_scorers(author):
+            outputs = ModelOutputs(scorer, self._loader, folder, console)
+            scores = outputs.scores(*model_inputs.for_scores(rows, author, scorer))
+            rows[f"logprobs:{scorer.name}"] = pd.Series([score.logprobs for score in scores], rows.index, object)
+        if reader := self._feature_reader(author):
+            texts, cut = model_inputs.for_features(rows, author, reader)
+            features = ModelOutputs(reader, self._loader, folder, console).features(texts)
+            rows[f"features:{reader.name}"] = pd.Series(features, rows.index, object)
+        if "answer_prob" in self._reads:
+            rows["answer_prob"] = [answer_probability(row, self._task, author.tokenizer) for row in rows.itertuples()]
 
+        console.print(f"Measuring {len(rows):,} texts")
+        measured = measure_with(rows, self._metrics, self._task)
+        estimates = measured.estimates
+        was_cut = (estimates["metric"] == "mauve") & estimates["value"].notna()
+        notes = estimates["note"][was_cut]
+        estimates.loc[was_cut, "note"] = [join_notes(note, f"texts cut to {cut} tokens") for note in notes]
+        return measured
 
-def _for_scorer(rows: pd.DataFrame, writer: Checkpoint, scorer: Checkpoint) -> tuple[list[Ids], list[Ids]]:
-    """The prompts and continuations. Another tokenizer encodes them apart, and ends them with its own id."""
-    if scorer.tokenizer.same_tokens(writer.tokenizer):
-        return list(rows["prompt_tokens"]), list(rows["tokens"])
-    prompts: list[Ids] = [encode_prompt(scorer, text) for text in rows["prompt"]]
-    continuations: list[Ids] = [
-        scorer.tokenizer.encode(text) + scorer.eos_ids[:1] * bool(ended)
-        for text, ended in zip(rows["text"], rows["finish_reason"] == "eos", strict=True)
-    ]
-    for row, prompt, ids in zip(rows.itertuples(), prompts, continuations, strict=True):
-        require_room(scorer, len(prompt) + len(ids), f"{row.strategy}, prompt {row.prompt_id}")
-    return prompts, continuations
+    def _rows(self, folder: RunFolder, group: TextGroup) -> pd.DataFrame:
+        return folder.rows(self._columns(), group.prompts, model=[group.author.name], variant=[group.variant])
 
+    def _columns(self) -> list[str] | None:
+        """What to read of `generations/`. A user's metric does not say what it reads, so it gets everything."""
+        if not all(metric.reads for metric in self._metrics.values()):
+            return None
+        columns = {"tokens", "finish_reason", *self._reads}
+        if self._scorers or self._reads & _NOT_STORED:
+            columns |= {"prompt_tokens", "text", "logprobs"}
+        return sorted(columns - _NOT_STORED)
 
-def _for_features(rows: pd.DataFrame, writer: Checkpoint, reader: Checkpoint) -> tuple[list[Ids], int]:
-    """The continuations, all cut to one maximum, or MAUVE would tell the two sides apart by their length."""
-    same = reader.tokenizer.same_tokens(writer.tokenizer)
-    texts = [ids.tolist() for ids in Texts(rows).tokens] if same else list(map(reader.tokenizer.encode, rows["text"]))
-    reaches = pd.Series(map(len, texts)).groupby((rows["strategy"] == HUMAN).to_numpy()).agg(reach)
-    cut = min(int(reaches.min()), reader.architecture.context_length - len(reader.tokenizer.start_ids))
-    return [ids[:cut] for ids in texts], cut
+    def _other_scorers(self, author: Checkpoint) -> list[Checkpoint]:
+        """The author's own scores are among the stored columns."""
+        return [scorer for scorer in self._scorers if scorer.name != author.name]
 
-
-def _answer_probability(row: Any, task: Task, tokenizer: Tokenizer) -> float:
-    """The model's probability of the tokens that spell the answer, given all before them."""
-    if (found := task.find(row.text)) is None:
-        return 0.0
-    tokens, prompt = row.tokens.tolist(), row.prompt_tokens.tolist()
-
-    def characters(count: int) -> int:
-        return len(tokenizer.decode_certain(tokens[:count], after=prompt))
-
-    first = bisect.bisect_right(range(len(tokens)), found.span[0], key=characters) - 1
-    end = bisect.bisect_left(range(len(tokens)), found.span[1], key=characters)
-    return math.exp(row.logprobs[first:end].sum())
+    def _feature_reader(self, author: Checkpoint) -> Checkpoint | None:
+        return (self._feature_model or author) if "features" in self._reads else None

@@ -1,0 +1,1 @@
+"""Stage 5: divides the missing rows into batches that fit the device, and among workers."""

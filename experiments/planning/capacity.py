@@ -1,17 +1,14 @@
-"""Refuses work that cannot fit a device, and says what to change."""
+"""Refuses work that cannot fit a device or a model's context, and says what to change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
 
-from decoding import Grid
 from experiments.errors import ExperimentError
-from experiments.models.model_set import Lineup
-from experiments.planning.batches import Block, cost, plan_blocks
-from experiments.planning.memory import Footprint, Need
-from experiments.prompts.prompt import Prompt
-from experiments.settings.generation import CallSettings
+from experiments.planning.batches import Block, cost
+from experiments.planning.memory import Footprint, MemoryNeed
+from lm import Checkpoint
 from lm.devices.placement import device_memory, is_cpu
 from lm.footprint import ModelFootprint
 
@@ -20,7 +17,7 @@ class Peak(NamedTuple):
     """A stage of the work, at its largest."""
 
     stage: str
-    need: Need
+    need: MemoryNeed
     model: ModelFootprint
     remedies: list[str]
     """What would shrink it, but for the weights."""
@@ -35,20 +32,12 @@ class Peak(NamedTuple):
         return self.need.total <= device_memory()
 
 
-def plan_or_refuse(lineup: Lineup, prompts: Sequence[Prompt], cells: Grid, settings: CallSettings) -> list[Block]:
-    """The batches of work that is not stored."""
-    footprint = Footprint.of(lineup, cells, max(len(prompt.tokens) for prompt in prompts))
-    size, room = footprint.limits(settings.batch_size)
-    blocks = plan_blocks(prompts, cells, settings.samples, size, (), room)
-    refuse_oversized(generation_peaks(footprint, blocks))
-    return blocks
-
-
 def generation_peaks(footprint: Footprint, blocks: Iterable[Block]) -> list[Peak]:
     """The largest prefill and the largest batch, if there are any."""
     if not (batches := [(block.shape[0], batch) for block in blocks for batch in block.batches]):
         return []
-    model, most_prompts = footprint.lineup.footprints[footprint.lineup.checkpoint.name], max(n for n, _ in batches)
+    model = footprint.models.footprints[footprint.models.checkpoint.name]
+    most_prompts = max(prompts for prompts, _ in batches)
     prompts, copies = max(batches, key=lambda batch: footprint.decoding(*batch).total)
     if all(footprint.of_batch(1, batch[:1]).total <= device_memory() for _, batch in batches):
         in_prefill = in_decoding = ["lower batch_size, or set it to auto"]
@@ -66,8 +55,17 @@ def generation_peaks(footprint: Footprint, blocks: Iterable[Block]) -> list[Peak
 
 def scoring_peak(name: str, model: ModelFootprint, longest: int, resident: int | None = None) -> Peak:
     """`resident` is the bytes of all weights on the device, where others are loaded beside the model's."""
-    need = Need(resident or model.weights, working=model.scoring(longest))
+    need = MemoryNeed(resident or model.weights, working=model.scoring(longest))
     return Peak(f"scoring {longest:,} tokens under {name}", need, model, ["shorten the longest texts"])
+
+
+def require_context(scorer: Checkpoint, length: int, place: str) -> None:
+    """Refuse a text of `length` tokens, its prompt included, that is too long to be scored."""
+    if length > (context := scorer.architecture.context_length):
+        raise ExperimentError(
+            f"{place}: the prompt and its continuation take {length:,} tokens, but the context of {scorer.name} "
+            f"is {context:,}. Score with another model, or leave out the metrics that need one"
+        )
 
 
 def refuse_oversized(peaks: Iterable[Peak]) -> None:

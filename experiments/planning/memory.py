@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from decoding import Grid, Strategy
-from decoding.batching.batch import Primed
-from decoding.batching.sharding import Spread
+from decoding import Strategy
+from decoding.batching.batch import Prefilled
+from decoding.batching.sharding import RowSharding
 from decoding.engine import scan
 from decoding.engine.cache import size_of
 from decoding.engine.decoder import batch_kind
 from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts
 from decoding.search.method import method_of
-from experiments.models.model_set import Lineup
-from experiments.planning.batches import Room
-from lm.attention.cache import Memory
+from experiments.models.model_set import ModelSet
+from experiments.planning.batches import MemoryBudget
+from lm.attention.cache import KeyValues
 from lm.devices.placement import device_memory, is_cpu
 from lm.footprint import ModelFootprint
 from lm.model.parameters import outline
@@ -34,7 +34,7 @@ _MOST_ROWS_ACCELERATOR = 2048
 _LOGIT_COPIES = 4
 
 
-class Need(NamedTuple):
+class MemoryNeed(NamedTuple):
     """Bytes on one device."""
 
     weights: int
@@ -57,9 +57,9 @@ class _CopySize(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
-    """Of a model and its second models, on prompts of up to `width` tokens."""
+    """Of a model set, on prompts of up to `width` tokens."""
 
-    lineup: Lineup
+    models: ModelSet
     width: int
     per_prompt: int
     per_copy: dict[Hashable, _CopySize]
@@ -68,83 +68,87 @@ class Footprint:
     """The most that a copy takes for each unit of its cost."""
 
     @classmethod
-    def of(cls, lineup: Lineup, cells: Grid, width: int) -> "Footprint":
+    def of(cls, models: ModelSet, width: int) -> "Footprint":
         """From the shapes of what the engine itself would make."""
         per_copy: dict[Hashable, _CopySize] = {}
         per_row = 0
-        for cell in {jax.tree.structure(cell): cell for cell in cells}.values():
-            size, kind = _copy_size(lineup, cell, width), batch_kind(cell)
+        for cell in {jax.tree.structure(cell): cell for cell in models.cells}.values():
+            size, kind = _copy_size(models, cell, width), batch_kind(cell)
             per_copy[kind] = max(size, per_copy.get(kind, size))
             per_row = max(per_row, -(-sum(size) // method_of(cell).cost))
-        per_prompt = sum(_prefix_size(model, width) for model in lineup.footprints.values())
-        return cls(lineup, width, per_prompt, per_copy, per_row)
+        per_prompt = sum(_prefix_size(model, width) for model in models.footprints.values())
+        return cls(models, width, per_prompt, per_copy, per_row)
 
-    def prefill(self, prompts: int) -> Need:
+    def prefill(self, prompts: int) -> MemoryNeed:
         """While so many prompts are read, by all devices together."""
-        own = self._on_a_device(prompts)
-        working = max(model.prefill(own, self.width) for model in self.lineup.footprints.values())
-        working += self.per_prompt if own > 1 else 0  # an opening that they may have in common
+        on_a_device = self._on_a_device(prompts)
+        working = max(model.prefill(on_a_device, self.width) for model in self.models.footprints.values())
+        working += self.per_prompt if on_a_device > 1 else 0  # an opening that they may have in common
         # A CPU reads the two halves of a batch side by side.
-        halves = 2 if is_cpu() and own > 1 else 1
-        return Need(self.lineup.weights_on_a_device, own * self.per_prompt, 0, halves * working)
+        halves = 2 if is_cpu() and on_a_device > 1 else 1
+        return MemoryNeed(self.models.weights_on_a_device, on_a_device * self.per_prompt, 0, halves * working)
 
-    def decoding(self, prompts: int, copies: Sequence[Copy]) -> Need:
+    def decoding(self, prompts: int, copies: Sequence[Copy]) -> MemoryNeed:
         """While they are continued."""
-        own, size = self._on_a_device(prompts), self.per_copy[batch_kind(copies[0].strategy)]
-        held, working = (own * len(copies) * part for part in size)
-        working += sum(model.widened_head for model in self.lineup.footprints.values())
-        return Need(self.lineup.weights_on_a_device, own * self.per_prompt, held, working)
+        on_a_device, size = self._on_a_device(prompts), self.per_copy[batch_kind(copies[0].strategy)]
+        held, working = on_a_device * len(copies) * size.held, on_a_device * len(copies) * size.working
+        working += sum(model.widened_head for model in self.models.footprints.values())
+        return MemoryNeed(self.models.weights_on_a_device, on_a_device * self.per_prompt, held, working)
 
-    def of_batch(self, prompts: int, copies: Sequence[Copy]) -> Need:
+    def of_batch(self, prompts: int, copies: Sequence[Copy]) -> MemoryNeed:
         return max(self.prefill(prompts), self.decoding(prompts, copies), key=sum)
 
-    def limits(self, batch_size: int | str) -> tuple[int, Room]:
+    def limits(self, batch_size: int | str) -> tuple[int, MemoryBudget]:
         """The most rows in a batch, and the memory for them. A `batch_size` that is set is taken as it is."""
         if isinstance(batch_size, int):
-            return batch_size, Room()
-        groups = self.lineup.placement.row_shards
-        budget = int(_SHARE_FOR_A_BATCH * (device_memory() - self.lineup.weights_on_a_device))
-        most = _MOST_ROWS_ACCELERATOR * groups
+            return batch_size, MemoryBudget()
+        shards = self.models.placement.row_shards
+        budget = int(_SHARE_FOR_A_BATCH * (device_memory() - self.models.weights_on_a_device))
+        most = _MOST_ROWS_ACCELERATOR * shards
         if is_cpu():
-            budget, most = min(budget, _CPU_BUDGET // groups), _MOST_ROWS_CPU
-        return most, Room(budget - self.prefill(most).working, self.per_prompt, self.per_row, groups)
+            budget, most = min(budget, _CPU_BUDGET // shards), _MOST_ROWS_CPU
+        return most, MemoryBudget(budget - self.prefill(most).working, self.per_prompt, self.per_row, shards)
 
     def _on_a_device(self, prompts: int) -> int:
-        return -(-prompts // self.lineup.placement.row_shards)
+        return -(-prompts // self.models.placement.row_shards)
 
 
 class _UnreadPrompts(Prompts):
     """They give the shapes of a prefill without the time that it takes to trace one."""
 
-    def read_by(self, model: Any, max_new_tokens: int, spread: Spread | None = None) -> Primed:
+    def read_by(self, model: Any, max_new_tokens: int, sharding: RowSharding | None = None) -> Prefilled:
         logits: Any = jax.ShapeDtypeStruct((len(self.ids), model.architecture.vocab_size), jnp.float32)
-        return Primed(model, logits, jax.eval_shape(lambda own: own.empty_prefix(*self.tokens.shape), model))
+        return Prefilled(model, logits, jax.eval_shape(lambda traced: traced.empty_prefix(*self.tokens.shape), model))
 
 
 def _prefix_size(model: ModelFootprint, width: int) -> int:
-    primed = _UnreadPrompts({0: [0] * width}).read_by(outline(model.architecture, model.dtype, model.placement), 0)
-    return _share((primed.logits, primed.prefix), model)
+    prefilled = _UnreadPrompts({0: [0] * width}).read_by(outline(model.architecture, model.dtype, model.placement), 0)
+    return _share((prefilled.logits, prefilled.prefix), model)
 
 
-def _copy_size(lineup: Lineup, cell: Strategy, width: int) -> _CopySize:
+def _copy_size(models: ModelSet, cell: Strategy, width: int) -> _CopySize:
     """Of one prompt's one copy, in the caches' last stage."""
-    decoder, method, copies = dataclasses.replace(lineup.outline(), spread=Spread()), method_of(cell), [Copy(cell, 0)]
+    decoder = dataclasses.replace(models.outline(), sharding=RowSharding())
+    method, copies = method_of(cell), [Copy(cell, 0)]
     slots = decoder.stage_sizes(1, copies)[-1]
     batch = decoder.batch(_UnreadPrompts({0: [0] * width}), copies)
-    state = jax.eval_shape(lambda own: scan.start(own, decoder.max_new_tokens, slots), batch)
-    models = [lineup.footprints[name] for name in (lineup.checkpoint.name, method.helper) if name is not None]
-    caches = list(zip(state.caches, models, strict=True))
+    state = jax.eval_shape(lambda traced: scan.start(traced, decoder.max_new_tokens, slots), batch)
+    footprints = [models.footprints[name] for name in (models.checkpoint.name, method.helper) if name is not None]
+    caches = list(zip(state.caches, footprints, strict=True))
+
     held = size_of(state._replace(caches=())) + sum(_share(cache, model) for cache, model in caches)
-    in_a_step = max(model.step(width + slots) for model in models) * method.tokens_read
-    in_a_step += _LOGIT_COPIES * models[0].logits * method.lanes * method.reach + size_of(state.trace) * method.lanes
+
+    activations = max(model.step(width + slots) for model in footprints) * method.tokens_read
+    logits = _LOGIT_COPIES * footprints[0].logits * method.beams * method.reach
+    in_a_step = activations + logits + size_of(state.trace) * method.beams
     # A cache grows one array at a time, and that array exists twice for a moment.
     in_growing = max(size_of(layer.keys) // model.head_shards for cache, model in caches for layer in cache)
-    if models[0].is_widened:  # a layer's keys and values, each at twice its size
+    if footprints[0].is_widened:  # a layer's keys and values, each at twice its size
         in_a_step += 4 * in_growing
     return _CopySize(held, max(in_a_step, in_growing))
 
 
 def _share(tree: Any, model: ModelFootprint) -> int:
     """The bytes of `tree` on one device. Keys and values are split by head, and all else is copied."""
-    parts = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Memory))
-    return sum(size_of(part) // (model.head_shards if isinstance(part, Memory) else 1) for part in parts)
+    parts = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, KeyValues))
+    return sum(size_of(part) // (model.head_shards if isinstance(part, KeyValues) else 1) for part in parts)

@@ -23,11 +23,14 @@ class Shard(NamedTuple):
             raise ExperimentError(f"a shard is I/N with I from 0 to N - 1, like 0/4, and not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
-    def takes(self, unit: int) -> bool:
-        return unit % self.total == self.number
+    def takes(self, turn: int) -> bool:
+        return turn % self.total == self.number
 
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"
+
+
+WHOLE = Shard(0, 1)
 
 
 def join_cluster(coordinator: str | None, shard: str | None) -> str:
@@ -51,9 +54,9 @@ def join_cluster(coordinator: str | None, shard: str | None) -> str:
             )
     except (ValueError, RuntimeError) as error:
         raise ExperimentError(f"cannot join the other processes: {error}. See --coordinator and --shard") from None
-    own = Shard.of(None)
+    joined = Shard.of(None)
     jax.distributed.shutdown()
-    return str(own)
+    return str(joined)
 
 
 def _is_loopback(address: str) -> bool:

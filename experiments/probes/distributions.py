@@ -12,8 +12,9 @@ import lm
 from analysis.figures import probes as figures
 from experiments.errors import ExperimentError
 from experiments.interactive.model import Model
-from experiments.measuring.evaluator import encode_prompt, require_room
+from experiments.planning.capacity import require_context
 from experiments.probes.probe import Probe
+from experiments.prompts.prompt import encode_prompt
 
 _FLAT_AND_PEAKED = ("The next morning, my neighbour", "He went back to the United States of")
 
@@ -27,14 +28,14 @@ def repeat(
         raise ExperimentError("repeat needs a phrase, and two or more copies of it")
     context, again = encode_prompt(checkpoint, prompt), checkpoint.tokenizer.encode(f" {phrase}")
     first = again if prompt else checkpoint.tokenizer.encode(phrase)
-    require_room(checkpoint, len(context) + len(first) + (times - 1) * len(again), f"{times} copies")
+    require_context(checkpoint, len(context) + len(first) + (times - 1) * len(again), f"{times} copies")
     (scores,) = lm.score(checkpoint.load(dtype), [context], [first + again * (times - 1)])
     copies = np.split(scores.logprobs.astype(float), len(first) + len(again) * np.arange(times - 1))
     table = pd.DataFrame(
-        {"copy": number, "probability": np.exp(own.sum()), "per_token": np.exp(own.mean())}
-        for number, own in enumerate(copies, 1)
+        {"copy": number, "probability": np.exp(logprobs.sum()), "per_token": np.exp(logprobs.mean())}
+        for number, logprobs in enumerate(copies, 1)
     )
-    figure = figures.repeat(phrase, [np.exp(own) for own in copies], table)
+    figure = figures.repeat(phrase, [np.exp(logprobs) for logprobs in copies], table)
     return Probe("repeat", table, figure, "Given all earlier copies. per_token is the geometric mean over its tokens.")
 
 
@@ -49,12 +50,13 @@ def shape(
     loaded, cells = Model(model, dtype=dtype), decoding.parse(strategies)
     if not (prompts and cells):
         raise ExperimentError("shape needs one or more prompts and strategies")
-    laws, rows = {}, []
+    distributions, rows = {}, []
     for prompt in dict.fromkeys([prompts] if isinstance(prompts, str) else prompts):
         for cell in cells:
             inspection = loaded.inspect(prompt, cell)
-            laws[prompt], kept = inspection.stages[0][1], inspection.tokens["model_prob"]
-            rows.append((prompt, cell.label, special.entr(laws[prompt]["model_prob"]).sum(), len(kept), kept.sum()))
+            distributions[prompt], kept = inspection.stages[0][1], inspection.tokens["model_prob"]
+            entropy = special.entr(distributions[prompt]["model_prob"]).sum()
+            rows.append((prompt, cell.label, entropy, len(kept), kept.sum()))
     table = pd.DataFrame(rows, columns=["prompt", "strategy", "entropy", "kept_size", "kept_mass"])
     note = "The entropy is the model's, in nats, and kept_mass is the model's probability of the tokens kept."
-    return Probe("shape", table, figures.shape(laws, table), note)
+    return Probe("shape", table, figures.shape(distributions, table), note)

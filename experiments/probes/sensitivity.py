@@ -2,10 +2,9 @@
 
 import dataclasses
 import datetime
-import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,25 @@ import pandas as pd
 import lm
 from analysis import TextMetric, measure
 from analysis.figures import probes as figures
-from decoding import Grid
+from decoding import Grid, Strategy
 from experiments.errors import ExperimentError
-from experiments.generation.rows import RowMaker
-from experiments.planning.capacity import plan_or_refuse
-from experiments.planning.planner import Arm, prepare_arms
+from experiments.generation.rows import RowGenerator
+from experiments.models.loader import ModelLoader
+from experiments.models.model_set import ModelSet
+from experiments.planning.planner import Planner
 from experiments.probes.fork_method import Fork
 from experiments.probes.probe import Probe
 from experiments.progress import stderr, token_progress
+from experiments.prompts.arm import Arm
+from experiments.prompts.prompt import Prompt
 from experiments.settings.config import Config
 from experiments.settings.config_files import validate
+from experiments.settings.generation import GenerationSettings
+from experiments.workflows.study import prepare_arms
 from lm.model.transformer import Transformer
 
 _DATA = {"source": "builtin:python-docs", "prompt_tokens": 32, "limit": 16}
+_NEVER = -1
 
 
 class _Changed(TextMetric):
@@ -52,29 +57,29 @@ def fork(
 
     `steps` count from 0, and default to the start of each quarter. `data` holds keys of a config's `data`.
     """
-    config, arm = _prepare(model, data, strategies=strategies, max_new_tokens=max_new_tokens, seed=seed, dtype=dtype)
+    arm = _prepare(model, data, strategies=strategies, max_new_tokens=max_new_tokens, seed=seed, dtype=dtype)
+    models = arm.models
     steps = sorted(set(steps or (max_new_tokens * quarter // 4 for quarter in range(4))))
-    if any(cell.search for cell in config.cells) or not 0 <= steps[0] <= steps[-1] < max_new_tokens - 1:
+    if any(cell.search for cell in models.cells) or not 0 <= steps[0] <= steps[-1] < max_new_tokens - 1:
         raise ExperimentError(
             f"fork takes strategies without a search method, and steps from 0 to {max_new_tokens - 2}"
         )
-    cells = {
-        (cell.label, at): dataclasses.replace(cell, search=Fork(at)) for cell in config.cells for at in (-1, *steps)
-    }
-    texts = _generate(config, arm, Grid(cells.values()), _loader(arm), quiet)
+    cells = Grid(_forked(cell, step) for cell in models.cells for step in (_NEVER, *steps))
+    texts = _generate(arm, ModelSet(arm.checkpoint, cells, models.settings, models.loader), quiet)
+
     rows = []
-    for (label, step), prompt in itertools.product([key for key in cells if key[1] >= 0], arm.prompts):
-        plain, forked = (texts[cells[label, at].label, prompt.prompt_id][step + 1 :] for at in (-1, step))
+    for cell, step, prompt in itertools.product(models.cells, steps, arm.prompts):
+        plain, forked = (texts[_forked(cell, at).label, prompt.prompt_id][step + 1 :] for at in (_NEVER, step))
         if differs := [a != b for a, b in itertools.zip_longest(plain, forked)]:
             shared = len(set(plain) & set(forked)) / len({*plain, *forked})
-            rows.append((label, step, prompt.prompt_id, np.mean(differs), shared, differs))
+            rows.append((cell.label, step, prompt.prompt_id, np.mean(differs), shared, differs))
     if not rows:
         raise ExperimentError("every text ended before its fork. Choose earlier steps")
     forks = pd.DataFrame(rows, columns=["strategy", "step", "prompt_id", "changed", "shared", "differs"])
     table = _summarise(forks, ["strategy", "step"], overlap=("shared", "mean"))
     by_distance = {
-        str(label): np.nanmean(list(itertools.zip_longest(*own, fillvalue=np.nan)), axis=1)
-        for label, own in forks.groupby("strategy")["differs"]
+        str(label): np.nanmean(list(itertools.zip_longest(*differs, fillvalue=np.nan)), axis=1)
+        for label, differs in forks.groupby("strategy")["differs"]
     }
     note = (
         "changed: the share of later positions with another token. overlap: the share of the distinct later tokens "
@@ -96,22 +101,21 @@ def determinism(
     settings = list(itertools.product(dict.fromkeys(dtypes), dict.fromkeys(batch_sizes)))
     if len(settings) < 2:
         raise ExperimentError("determinism needs two or more batch sizes or dtypes")
-    config, arm = _prepare(model, data, strategies="greedy", max_new_tokens=max_new_tokens)
-    configs = [validate(Config, config.model_dump() | {"dtype": dtype, "batch_size": size}) for dtype, size in settings]
+    arm = _prepare(model, data, strategies="greedy", max_new_tokens=max_new_tokens)
+    loaders, model_sets = {dtype: ModelLoader(dtype) for dtype in dtypes}, []
+    for dtype, size in settings:
+        generation = validate(GenerationSettings, {"max_new_tokens": max_new_tokens, "batch_size": size})
+        model_sets.append(ModelSet(arm.checkpoint, arm.models.cells, generation, loaders[dtype]))
     if max(batch_sizes) > len(arm.prompts):
         raise ExperimentError(f"a batch of {max(batch_sizes)} needs as many prompts, and there are {len(arm.prompts)}")
-    load = _loader(arm)
-    reference, *others = (_generate(own, arm, config.cells, load, quiet) for own in configs)
+    reference, *others = (_generate(arm, models, quiet) for models in model_sets)
+
+    (reference_model,) = loaders[dtypes[0]].load([arm.checkpoint])
     rows = []
     for setting, texts in zip(settings[1:], others, strict=True):
         for prompt in arm.prompts:
-            first, second = (own["greedy", prompt.prompt_id] for own in (reference, texts))
-            step = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
-            margin = math.nan
-            if step is not None:
-                context = [prompt.tokens + first[:step]] * 2
-                kept, taken = lm.score(load(dtypes[0]), context, [[first[step]], [second[step]]])
-                margin = abs(float(kept.logprobs[0] - taken.logprobs[0]))
+            key = "greedy", prompt.prompt_id
+            step, margin = _first_difference(reference_model, prompt, reference[key], texts[key])
             rows.append((*setting, prompt.prompt_id, step is not None, step, margin))
     columns = ["dtype", "batch_size", "prompt_id", "changed", "step", "margin"]
     changes = pd.DataFrame(rows, columns=columns).astype({"step": float})
@@ -124,25 +128,34 @@ def determinism(
     return Probe("determinism", table, figures.determinism(changes, max_new_tokens), note)
 
 
-def _prepare(model: str | Path, data: dict[str, Any] | None, **settings: Any) -> tuple[Config, Arm]:
+def _prepare(model: str | Path, data: dict[str, Any] | None, **settings: Any) -> Arm:
     config = validate(Config, {"model": str(model), "data": _DATA | (data or {}), **settings})
-    return config, prepare_arms(config, datetime.datetime.now())[0]
+    (arm,) = prepare_arms(config, ModelLoader(config.dtype), datetime.datetime.now())
+    return arm
 
 
-def _loader(arm: Arm) -> Callable[[str], Transformer]:
-    """Loads the model once in each dtype."""
-    return functools.cache(lambda dtype: arm.checkpoint.load(dtype, arm.lineup.placement))
-
-
-def _generate(
-    config: Config, arm: Arm, cells: Grid, load: Callable[[str], Transformer], quiet: bool
-) -> dict[Any, list[int]]:
-    """Each continuation's ids, by its cell's label and its prompt's id."""
-    blocks = plan_or_refuse(arm.lineup, arm.prompts, cells, config)
-    maker = RowMaker(arm.lineup, arm.lineup.decoder(lambda _: load(config.dtype)), arm.variant.name)
-    with token_progress(stderr(quiet), "Generating", len(arm.prompts) * len(cells) * config.max_new_tokens) as advance:
-        batches = maker.batches(blocks, advance)
+def _generate(arm: Arm, models: ModelSet, quiet: bool) -> dict[tuple[str, int], list[int]]:
+    """Continue the arm's prompts under `models`. Return the ids by the cell's label and the prompt's id."""
+    arm = dataclasses.replace(arm, models=models)
+    blocks, tokens = Planner(arm).all_blocks(), len(arm.prompts) * len(models.cells) * models.settings.max_new_tokens
+    with token_progress(stderr(quiet), "Generating", tokens) as advance:
+        batches = RowGenerator(arm).batches(blocks, advance)
         return {(row["strategy"], row["prompt_id"]): row["tokens"].tolist() for rows in batches for row in rows}
+
+
+def _forked(cell: Strategy, step: int) -> Strategy:
+    return dataclasses.replace(cell, search=Fork(step))
+
+
+def _first_difference(
+    model: Transformer, prompt: Prompt, first: list[int], second: list[int]
+) -> tuple[int | None, float]:
+    """The first step at which two continuations differ, and the gap there between their tokens' log-probabilities."""
+    step = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
+    if step is None:
+        return None, math.nan
+    one, other = lm.score(model, [prompt.tokens + first[:step]] * 2, [[first[step]], [second[step]]])
+    return step, abs(float(one.logprobs[0] - other.logprobs[0]))
 
 
 def _summarise(rows: pd.DataFrame, keys: list[str], **others: Any) -> pd.DataFrame:

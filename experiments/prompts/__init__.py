@@ -1,0 +1,1 @@
+"""Stage 4: turns records into each model's prompts and human continuations."""

@@ -4,15 +4,18 @@ import collections
 import dataclasses
 import datetime
 import functools
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from analysis import AnalysisError
+from analysis.metrics.base.answers import Task
 from experiments.data.records import Record
 from experiments.errors import ExperimentError
-from experiments.models.model_set import Lineup
+from experiments.models.model_set import ModelSet
+from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt, frame
-from experiments.settings.config import Config, MetricSettings
+from experiments.settings.source import Data
 from experiments.settings.variants import Variant
 from lm.files.tokenizer import Tokenizer
 
@@ -21,89 +24,81 @@ _PARAGRAPH_LIMIT = 40
 _BLANK_LINE_AFTER_TEXT = re.compile(r"\S[ \t\r]*\n[ \t\r]*\n")
 
 
-@dataclasses.dataclass(frozen=True)
-class PromptSet:
-    prompts: list[Prompt]
-    dropped: dict[str, int]
-    """How many documents gave no prompt, by reason."""
-    answers: dict[int, str]
-    """By prompt id, where the task has answers."""
-
-    def __str__(self) -> str:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
-        documents = len(self.prompts) + sum(self.dropped.values())
-        return f"{len(self.prompts):,} prompts from {documents:,} documents" + (
-            f"; dropped: {reasons}" if reasons else ""
-        )
-
-
 class _Unusable(Exception):
     """A document gives no prompt, for the reason in the message."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Prompter:
-    """Makes one model's prompts in one variant."""
-
-    config: Config
-    lineup: Lineup
-    variant: Variant
+class PromptBuilder:
+    data: Data
+    answer_field: str | None
+    task: Task
     now: datetime.datetime
     """The time that a chat template sees."""
 
-    def collect(self, records: Iterable[Record]) -> PromptSet:
-        """Read records until `data.limit` of them have given a prompt, and check that each fits the model."""
+    def arms(self, model_sets: Sequence[ModelSet], variants: Sequence[Variant], records: Iterable[Record]) -> list[Arm]:
+        """Make every model's prompts in every variant. The records are read once."""
+        pairs = list(itertools.product(model_sets, variants))
+        readers = itertools.tee(records, len(pairs))
+        return [self._arm(*pair, reader) for pair, reader in zip(pairs, readers, strict=True)]
+
+    def _arm(self, models: ModelSet, variant: Variant, records: Iterable[Record]) -> Arm:
+        """Read records until `data.limit` of them have given a prompt, and check that each fits the models."""
         prompts: list[Prompt] = []
         dropped: collections.Counter[str] = collections.Counter()
         answers = {}
         for prompt_id, record in enumerate(records):
             try:
-                prompts.append(Prompt(prompt_id, *self._tokens(record)))
+                tokens, human = self._tokens(models, variant, record)
             except _Unusable as reason:
                 dropped[str(reason)] += 1
                 continue
-            self.lineup.check_fit(prompts[-1].tokens, prompts[-1].human, record.place)
-            if field := self.config.answer_field:
-                answers[prompt_id] = read_answer(self.config, record, field)
-            if len(prompts) == self.config.data.limit:
+            models.check_fit(tokens, human, record.place)
+            prompts.append(Prompt(prompt_id, tokens, human))
+            if self.answer_field:
+                answers[prompt_id] = read_answer(self.task, record, self.answer_field)
+            if len(prompts) == self.data.limit:
                 break
-        found = PromptSet(prompts, dict(dropped), answers)
+        arm = Arm(models, variant.name, prompts, dict(dropped), answers)
         if not prompts:
-            raise ExperimentError(f"{self.config.data.source} gives {found}")
-        return found
+            raise ExperimentError(f"{self.data.source} gives {arm.summary}")
+        return arm
 
-    def _tokens(self, record: Record) -> tuple[list[int], list[int] | None]:
+    def _tokens(self, models: ModelSet, variant: Variant, record: Record) -> tuple[list[int], list[int] | None]:
         """A record's prompt and human continuation."""
-        data, tokenizer = self.config.data, self.lineup.checkpoint.tokenizer
+        data, tokenizer = self.data, models.checkpoint.tokenizer
         if data.prompt_tokens is None:
-            return self._framed(record), None
+            return self._framed(models, variant, record), None
         ids = tokenizer.encode(record.text(data.field))
         if not ids:
             raise _Unusable("empty")
         cut = _first_paragraph(ids, tokenizer) if data.prompt_tokens == "first_paragraph" else data.prompt_tokens
         if cut >= len(ids):
             raise _Unusable("too short to leave a continuation")
-        human = ids[cut : cut + self.config.max_new_tokens]
-        if self.config.chat or self.variant.template or self.variant.prefill:
+        human = ids[cut : cut + models.settings.max_new_tokens]
+        if cut == 0:
+            return models.checkpoint.start_ids, human
+        if models.settings.chat or variant.template or variant.prefill:
             opening = tokenizer.decode(ids[:cut]).rstrip("\N{REPLACEMENT CHARACTER}")  # less half a character
-            return self._framed(record._replace(fields={**record.fields, data.field: opening})), human
-        return tokenizer.start_ids + ids[:cut] if cut else self.lineup.checkpoint.start_ids, human
+            return self._framed(models, variant, record._replace(fields={**record.fields, data.field: opening})), human
+        return tokenizer.start_ids + ids[:cut], human
 
-    def _framed(self, record: Record) -> list[int]:
-        """The record's text in the template, framed."""
-        template, field = self.variant.template, self.config.data.field
-        if not (
-            text := template.fill(functools.partial(record.text, numbers=True)) if template else record.text(field)
-        ):
+    def _framed(self, models: ModelSet, variant: Variant, record: Record) -> list[int]:
+        """The ids of the record's text in the variant's template, with the chat's frame and the prefill."""
+        if variant.template:
+            text = variant.template.fill(functools.partial(record.text, numbers=True))
+        else:
+            text = record.text(self.data.field)
+        if not text:
             raise _Unusable("empty")
-        return frame(self.lineup.checkpoint, self.config, text, self.variant.prefill, self.now)
+        return frame(models.checkpoint, models.settings, text, variant.prefill, self.now)
 
 
-def read_answer(settings: MetricSettings, record: Record, field: str) -> str:
+def read_answer(task: Task, record: Record, field: str) -> str:
     """A record's answer, checked to be one that can be judged."""
     answer = record.text(field, numbers=True)
     try:
-        settings.task.expected(answer)
+        task.expected(answer)
     except AnalysisError as error:
         raise ExperimentError(f"{record.place}: {error}") from None
     return answer

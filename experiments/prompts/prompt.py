@@ -3,7 +3,7 @@
 import datetime
 from typing import NamedTuple
 
-from experiments.settings.generation import CallSettings
+from experiments.settings.generation import GenerationSettings
 from lm import Checkpoint
 
 
@@ -15,12 +15,18 @@ class Prompt(NamedTuple):
     """What followed in the document, cut to `max_new_tokens`."""
 
 
-def frame(checkpoint: Checkpoint, settings: CallSettings, text: str, prefill: str, now: datetime.datetime) -> list[int]:
-    """The ids of `text`, as a chat message if so asked, and then of the prefill."""
+def encode_prompt(checkpoint: Checkpoint, text: str) -> list[int]:
+    """The ids of a plain prompt. An empty one is the model's start token."""
     tokenizer = checkpoint.tokenizer
+    return tokenizer.start_ids + tokenizer.encode(text) or checkpoint.start_ids
+
+
+def frame(
+    checkpoint: Checkpoint, settings: GenerationSettings, text: str, prefill: str, now: datetime.datetime
+) -> list[int]:
+    """The ids of `text`, as a chat message if so asked, and then of the prefill."""
     if not settings.chat:
-        return tokenizer.start_ids + tokenizer.encode(text + prefill)
+        return encode_prompt(checkpoint, text + prefill)
     chat = checkpoint.chat_template
-    return tokenizer.encode(
-        chat.render(text, system=settings.system, prefill=prefill, options=settings.chat_options, now=now)
-    )
+    rendered = chat.render(text, system=settings.system, prefill=prefill, options=settings.chat_options, now=now)
+    return checkpoint.tokenizer.encode(rendered)

@@ -1,0 +1,1 @@
+"""Stage 1: reads a config, checks it, and loads its plug-ins."""

@@ -1,32 +1,13 @@
-"""The settings of generation, and the types of value that all configs share."""
+"""The keys that decide how text is generated."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from experiments.settings.config_files import Section
-
-
-def count_or(word: str, least: int) -> BeforeValidator:
-    def check(value: Any) -> Any:
-        if value != word and (type(value) is not int or value < least):
-            raise ValueError(f"must be {word} or a whole number of at least {least}")
-        return value
-
-    return BeforeValidator(check)
+from experiments.settings.section import CountOrAuto, Names, Section
 
 
-DType = Literal["auto", "float32", "bfloat16"]
-CountOrAuto = Annotated[int | Literal["auto"], count_or("auto", 1)]
-Names = Annotated[
-    list[Annotated[str, Field(min_length=1)]],
-    BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value]),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
-]
-"""Distinct strings. A single one needs no list around it."""
-
-
-class CallSettings(Section):
+class GenerationSettings(Section):
     """The keys that a config shares with a single call of `Model`."""
 
     max_new_tokens: int = Field(200, ge=1)

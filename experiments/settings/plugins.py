@@ -13,7 +13,7 @@ import xxhash
 from analysis.keys import KEY
 from decoding import Rule
 from decoding.catalogue import BUILTIN, classes_of
-from decoding.strategies.component import Piece
+from decoding.strategies.component import Component
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _OTHER_COLUMNS = {*KEY, "prompt_id", "sample", "given_answer", "n", "on_frontier
 
 
 class Plugins(NamedTuple):
-    rules: dict[str, type[Piece]]
+    rules: dict[str, type[Component]]
     metrics: dict[str, "Metric"]
     fingerprints: dict[str, str]
     """Of the source of each one's file, by its name."""
@@ -46,8 +46,10 @@ def load_plugins(paths: Iterable[str | Path]) -> Plugins:
                 f"the plug-in {path} defines no subclass of decoding.Rule, analysis.TextMetric or analysis.CorpusMetric"
             )
         taken = (rules.keys() & {*BUILTIN, "sample", "human"}) | (metrics.keys() & {*METRICS, *_OTHER_COLUMNS})
-        for name in sorted(taken | ({*rules, *metrics} & plugins.fingerprints.keys())):
-            raise ExperimentError(f"the plug-in {path} defines {name!r}, and that name is taken. Rename its class")
+        taken |= {*rules, *metrics} & plugins.fingerprints.keys()
+        if taken:
+            faults = (f"defines {name!r}, and that name is taken" for name in sorted(taken))
+            raise ExperimentError(f"the plug-in {path} {'; it '.join(faults)}. Rename the class")
         plugins.rules.update(rules)
         plugins.metrics.update(metrics)
         plugins.fingerprints.update(dict.fromkeys([*rules, *metrics], xxhash.xxh3_128_hexdigest(source)))
@@ -55,7 +57,7 @@ def load_plugins(paths: Iterable[str | Path]) -> Plugins:
 
 
 @functools.cache
-def _execute(path: Path, source: bytes) -> tuple[dict[str, type[Piece]], dict[str, "Metric"]]:
+def _execute(path: Path, source: bytes) -> tuple[dict[str, type[Component]], dict[str, "Metric"]]:
     """Run the very bytes that are fingerprinted: no bytecode cache, and no clash with an importable name."""
     from analysis.measuring.custom import CustomMetric
 

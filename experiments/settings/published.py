@@ -9,8 +9,8 @@ from pydantic import Field
 import decoding
 from analysis.keys import HUMAN
 from analysis.metrics.catalogue import find_metric
-from experiments.settings.config_files import Section
 from experiments.settings.plugins import Plugins
+from experiments.settings.section import Section
 
 
 class Published(Section):
@@ -26,9 +26,9 @@ class Published(Section):
         """By the cells' own labels."""
         found = {}
         for expression, values in self.values.items():
-            labels = (
-                [HUMAN] if expression == HUMAN else [cell.label for cell in decoding.parse(expression, plugins.rules)]
-            )
+            labels = [HUMAN]
+            if expression != HUMAN:
+                labels = [cell.label for cell in decoding.parse(expression, plugins.rules)]
             if len(labels) > 1:
                 raise ValueError(f"published.values: {expression!r} is a grid, and values belong to one cell")
             for name, value in values.items():

@@ -10,6 +10,7 @@ import xxhash
 Choices = str | list[str] | dict[str, str] | None
 """One text, several, or several by name."""
 
+DEFAULT_VARIANT = "default"
 MAX_VARIANTS = 1000
 _SHOWN = 32
 
@@ -39,15 +40,13 @@ class Variant(NamedTuple):
 
 def expand(templates: Choices, prefills: Choices) -> list[Variant]:
     """Every pairing. A variant's name never depends on its place in a list, so lists can grow and be reordered."""
-    axes = _named("template", templates).items(), _named("prefill", prefills).items()
-    if (count := len(axes[0]) * len(axes[1])) > MAX_VARIANTS:
+    named_templates, named_prefills = _named("template", templates), _named("prefill", prefills)
+    if (count := len(named_templates) * len(named_prefills)) > MAX_VARIANTS:
         raise ValueError(f"templates and prefills give {count:,} variants, and the limit is {MAX_VARIANTS:,}")
-    variants = [
-        Variant(
-            " + ".join(filter(None, (first, second))) or "default", Template(template) if template else None, prefill
-        )
-        for (first, template), (second, prefill) in itertools.product(*axes)
-    ]
+    variants = []
+    for (first, template), (second, prefill) in itertools.product(named_templates.items(), named_prefills.items()):
+        name = " + ".join(filter(None, (first, second))) or DEFAULT_VARIANT
+        variants.append(Variant(name, Template(template) if template else None, prefill))
     if not variants:
         raise ValueError("an empty list of templates or prefills gives no prompts")
     if len({variant.name for variant in variants}) < len(variants):

@@ -1,4 +1,7 @@
-"""YAML that means what it seems to, and that cannot take long to read."""
+"""Reads and writes a config's YAML with PyYAML, less the surprises of YAML 1.1.
+
+A parser of YAML 1.2 would read the numbers as they are read here, but it would make `chat: yes` a string.
+"""
 
 import re
 from pathlib import Path
@@ -12,48 +15,49 @@ LARGEST = 1_000_000
 """Bytes of a config, and its characters once every alias is written out."""
 DEEPEST = 32
 
+_TOO_DEEP = f"a config may be nested at most {DEEPEST} deep"
+_TOO_LARGE = f"with its aliases, a config may have {LARGEST:,} characters"
 _ADVICE = "This must be UTF-8 YAML: indent with spaces, and put quotes around a value with brackets, commas or a colon"
 
 
 class _Refusal(yaml.MarkedYAMLError):
-    """The text is YAML, so it needs no advice on syntax."""
+    """The text is valid YAML, so its message needs no advice on syntax."""
 
 
 class _Loader(yaml.SafeLoader):
-    """Checks each node as soon as it is read, before aliases can multiply it."""
+    def get_single_node(self) -> yaml.Node | None:
+        """The document is checked before it becomes Python values, in which aliases could multiply."""
+        try:
+            root = super().get_single_node()
+        except RecursionError:
+            raise _Refusal(problem=_TOO_DEEP, problem_mark=self.get_mark()) from None
+        if root is not None:
+            _check_document(root)
+        return root
 
-    def __init__(self, text: str | bytes) -> None:
-        super().__init__(text)
-        self._depth = 0
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
-        self._depth += 1
-        node = super().compose_node(parent, index) if self._depth <= DEEPEST else None
-        self._depth -= 1
-        if node is not None and not is_alias:
-            self._extents[node] = self._extent(node)
-        # An alias has no extent yet if it stands inside what it names.
-        if node not in self._extents or self._extents[node][1] > DEEPEST:
-            raise _Refusal(problem=f"a config may be nested at most {DEEPEST} deep", problem_mark=mark)
-        if self._extents[node][0] > LARGEST:
-            raise _Refusal(problem=f"with its aliases, a config may have {LARGEST:,} characters", problem_mark=mark)
-        return node
+def _check_document(root: yaml.Node) -> None:
+    """Visit each node once for every alias of it, and stop as soon as a limit is passed."""
+    size, pending = 0, [(root, 1)]
+    while pending:
+        node, depth = pending.pop()
+        size += max(1, len(node.value.encode())) if isinstance(node, yaml.ScalarNode) else 1
+        if depth > DEEPEST or size > LARGEST:
+            raise _Refusal(problem=_TOO_DEEP if depth > DEEPEST else _TOO_LARGE, problem_mark=node.start_mark)
+        if isinstance(node, yaml.SequenceNode):
+            pending += [(child, depth + 1) for child in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
+            pending += [(child, depth + 1) for pair in node.value for child in pair]
 
-    def _extent(self, node: yaml.Node) -> tuple[int, int]:
-        """The size and the depth."""
-        if isinstance(node, yaml.ScalarNode):
-            return max(1, len(node.value.encode())), 1
-        children = node.value
-        if isinstance(node, yaml.MappingNode):
-            children, seen = [part for pair in node.value for part in pair], set()
-            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-                if key.value in seen:
-                    raise _Refusal(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        extents = [self._extents[child] for child in children]
-        return 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    """PyYAML would silently keep the last."""
+    seen = set()
+    for key in (key for key, _ in mapping.value if isinstance(key, yaml.ScalarNode)):
+        if key.value in seen:
+            raise _Refusal(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+        seen.add(key.value)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -88,14 +92,16 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise ExperimentError(f"{origin} is too large: a config may have {LARGEST:,} bytes")
     try:
         return yaml.load(text, _Loader)
+    except yaml.reader.ReaderError as error:
+        before = text[: error.position]
+        line = 1 + (before.count(b"\n") if isinstance(before, bytes) else before.count("\n"))
+        raise ExperimentError(f"{origin}, line {line}: {error.reason}. {_ADVICE}") from None
+    except yaml.MarkedYAMLError as error:
+        place = f"{origin}, line {error.problem_mark.line + 1}" if error.problem_mark else origin
+        advice = "" if isinstance(error, _Refusal) else f". {_ADVICE}"
+        raise ExperimentError(f"{place}: {error.problem}{advice}") from None
     except Exception as error:  # a tag that does not fit its value fails with whatever Python raises
-        mark = getattr(error, "problem_mark", None)
-        place, problem = f"{origin}, line {mark.line + 1}" if mark else origin, getattr(error, "problem", error)
-        if isinstance(error, yaml.reader.ReaderError):
-            before = text[: error.position]
-            line = 1 + (before.count(b"\n") if isinstance(before, bytes) else before.count("\n"))
-            place, problem = f"{origin}, line {line}", error.reason
-        raise ExperimentError(f"{place}: {problem}" + f". {_ADVICE}" * (not isinstance(error, _Refusal))) from None
+        raise ExperimentError(f"{origin}: {error}. {_ADVICE}") from None
 
 
 def dump_yaml(values: Any) -> str:

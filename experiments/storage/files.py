@@ -12,7 +12,7 @@ import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.runs.folder import is_local, parts, read_manifest
+from analysis.runs.files import is_local, parquet_files, read_marker
 from experiments.errors import ExperimentError
 
 
@@ -26,7 +26,10 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             if is_local(path):
                 file.flush()
                 os.fsync(file.fileno())
-        (partial.replace if is_local(path) else partial.rename)(path)
+        if is_local(path):
+            partial.replace(path)
+        else:
+            partial.rename(path)
     except OSError as error:
         if error.errno:  # without one, a name would hide the message
             error.filename = str(path)
@@ -56,7 +59,7 @@ def write_parquet(path: Path, table: pa.Table) -> None:
 def set_aside_damaged(folder: Path) -> list[Path]:
     """Hide the Parquet files of a folder that no longer read, so that their work is done again. Return their paths."""
     damaged = []
-    for part in parts(folder):
+    for part in parquet_files(folder):
         with contextlib.suppress(FileNotFoundError):  # another worker was first
             content = part.read_bytes()  # apart from parsing, since a failing disk or network is no damage
             try:
@@ -67,7 +70,7 @@ def set_aside_damaged(folder: Path) -> list[Path]:
     return damaged
 
 
-def read_marker(path: Path, newest_format: int) -> dict[str, Any] | None:
+def previous_marker(path: Path, newest_format: int) -> Any:
     """Read the JSON file that marks its folder as ours. None means that the folder is new."""
     folder = path.parent
     if folder.is_file():
@@ -75,7 +78,7 @@ def read_marker(path: Path, newest_format: int) -> dict[str, Any] | None:
     # Listed before the marker is looked for, since another worker writes the marker before all else.
     other = next((entry for entry in folder.glob("*") if not entry.name.startswith(".")), None)
     if path.exists():
-        return read_manifest(path, newest_format)
+        return read_marker(path, newest_format)
     if other:
         raise ExperimentError(f"{folder} holds {other.name} but no {path.name}. Give --out a new or empty folder")
     return None

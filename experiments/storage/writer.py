@@ -1,169 +1,132 @@
-"""The run folder. `docs/run-folder.md` describes its files."""
+"""Writes a run folder. Every write is atomic. `analysis.runs.schema` says what the files hold."""
 
-import json
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+import contextlib
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import xxhash
 
 from analysis import Measurements
-from analysis.runs.folder import (
-    FORMAT,
-    Place,
-    as_path,
-    parts,
-    read_generations,
-    read_parquet,
-    remove_figures,
-    tokenizer_file,
-)
+from analysis.keys import RowKey
+from analysis.runs import schema
+from analysis.runs.files import Place, read_parquet, remove_figures
+from analysis.runs.folder import RunFolder
 from analysis.text.csv_files import to_csv
+from experiments import interruption
+from experiments.digest import digest
 from experiments.errors import ExperimentError
-from experiments.planning.batches import RowKey
-from experiments.storage.files import read_marker, set_aside_damaged, write_bytes, write_json, write_parquet, write_text
+from experiments.generation.rows import Row
+from experiments.planning.shards import WHOLE, Shard
+from experiments.storage import files
 from lm import Checkpoint
 
-_IDS, _VALUES = pa.list_(pa.int32()), pa.list_(pa.float32())
-_SWEEP = {"model": pa.string(), "variant": pa.string()}
-_GENERATIONS = pa.schema(
-    {
-        **_SWEEP,
-        "strategy": pa.string(),
-        "prompt_id": pa.int64(),
-        "sample": pa.int64(),
-        "prompt_tokens": _IDS,
-        "tokens": _IDS,
-        "text": pa.string(),
-        "finish_reason": pa.string(),
-        "logprobs": _VALUES,
-        "sampler_logprobs": _VALUES,
-        "entropy": _VALUES,
-        "kept_size": _IDS,
-        "kept_mass": _VALUES,
-        "accepted": pa.list_(pa.bool_()),
-    }
-)
-_PROMPTS = pa.schema(
-    {
-        **_SWEEP,
-        "prompt_id": pa.int64(),
-        "prompt": pa.string(),
-        "prompt_tokens": _IDS,
-        "human_tokens": _IDS,
-        "answer": pa.string(),
-        "given_id": pa.string(),
-    }
-)
-_DERIVED = ("metrics.csv", "estimates.parquet", "text_metrics.parquet", "report.html")
 
+class RunWriter(RunFolder):
+    """`kind` is the command that writes: `run` or `score`."""
 
-def digest(value: Any) -> str:
-    """A short fingerprint of anything that JSON can hold."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
-
-
-def generations_table(rows: Sequence[dict[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(rows, _GENERATIONS)
-
-
-class RunFolder:
-    """Reads and writes one run's files. Every write is atomic."""
-
-    def __init__(self, place: Place) -> None:
-        self.path = as_path(place)
-        self._generations = self.path / "generations"
+    def __init__(self, place: Place, kind: str = "run") -> None:
+        super().__init__(place)
+        self._kind = kind
         self._claim: str | None = None
 
-    def manifest(self, kind: str = "run") -> dict[str, Any] | None:
-        """None if the folder is new. `kind` is the command that is about to write to it."""
-        manifest = read_marker(self.path / "manifest.json", FORMAT)
-        if manifest and manifest.get("kind", "run") != kind:
-            raise ExperimentError(f"{self.path} was not written by `decodelab {kind}`. Choose another --out")
+    def previous_manifest(self) -> schema.Manifest | None:
+        """None if the folder is new. A folder that is not ours, or that the other command wrote, is refused."""
+        manifest = files.previous_marker(self.path / schema.MANIFEST, schema.FORMAT)
+        if manifest and manifest.get("kind", "run") != self._kind:
+            raise ExperimentError(f"{self.path} was not written by `decodelab {self._kind}`. Choose another --out")
         return manifest
-
-    def parts(self) -> list[Path]:
-        """The files of `generations/`. In a run, each holds one batch, and is named `<plan>-<batch>.parquet`."""
-        return parts(self._generations)
 
     def stored(self, model: str, variant: str) -> dict[RowKey, str]:
         """Every stored row of a model and variant, with the plan that wrote it."""
         rows: dict[RowKey, str] = {}
-        for part in self.parts():
-            keys = read_parquet(part, ["strategy", "prompt_id", "sample"], model=[model], variant=[variant])
-            rows |= dict.fromkeys(zip(*keys.to_pydict().values(), strict=True), part.name.partition("-")[0])
+        for file in self.generation_files():
+            keys = read_parquet(file, ["strategy", "prompt_id", "sample"], model=[model], variant=[variant])
+            plan = file.name.partition("-")[0]
+            rows |= dict.fromkeys(zip(*keys.to_pydict().values(), strict=True), plan)
         return rows
 
-    def labels(self) -> set[str]:
-        """Every strategy that has stored rows."""
-        return set(read_generations(self.path, ["strategy"])["strategy"])
-
-    def stored_ids(self, column: str, **values: str) -> dict[int, list[int]]:
-        """By prompt id, the token ids in `column` of a stored row that has these values."""
-        rows = read_generations(self.path, ["prompt_id", column], **{key: [own] for key, own in values.items()})
-        return {int(key): ids.tolist() for key, ids in rows.drop_duplicates("prompt_id").to_numpy()}
-
-    def generations(self, model: str, variant: str, columns: Sequence[str] | None) -> pd.DataFrame:
-        return read_generations(self.path, columns, model=[model], variant=[variant])
-
-    def repair(self, tell: Callable[[str], None]) -> None:
-        """Set damaged files aside. The run then lacks their rows and scores, and makes them anew."""
-        for folder in (self._generations, *self.path.glob("scores/*/*")):
-            for part in set_aside_damaged(folder):
-                (self.path / "metrics.csv").unlink(missing_ok=True)
-                tell(f"{part} is damaged, so it is set aside and made anew.")
+    @contextlib.contextmanager
+    def opened(self, tell: Callable[[str], None], shard: Shard = WHOLE) -> Iterator[None]:
+        """Lock the folder, and set its damaged files aside. The run then lacks their content, and makes it anew."""
+        is_shared = shard.total > 1
+        with files.exclusive(self.path, f"-{shard.number}-of-{shard.total}" if is_shared else ""):
+            for folder in (self.path / schema.GENERATIONS, *self.path.glob(f"{schema.SCORES}/*/*")):
+                for file in files.set_aside_damaged(folder):
+                    (self.path / schema.METRICS).unlink(missing_ok=True)
+                    tell(f"{file} is damaged, so it is set aside and made anew.")
+            yield
+            if not is_shared:  # otherwise an unfinished file may be another worker's, and not a killed one's
+                for unfinished in list(self.path.rglob(".*.partial")):
+                    unfinished.unlink(missing_ok=True)
 
     def begin(
-        self, manifest: dict[str, Any], config: str, cells: pd.DataFrame, prompts: Iterable[dict[str, Any]]
+        self, manifest: schema.Manifest, config: str, cells: pd.DataFrame, prompts: Iterable[dict[str, Any]]
     ) -> None:
         """Describe the run. Metrics of another config or other data go first, so that they cannot pass for its own."""
         rows = list(prompts)
-        content = digest([manifest | {"environments": None}, config, rows])
-        if (self.manifest(manifest["kind"]) or {}).get("content") != content:
-            for derived in _DERIVED:
+        content = digest([{**manifest, "environments": None}, config, rows])
+        previous = self.previous_manifest()
+        if not previous or previous.get("content") != content:
+            for derived in schema.DERIVED:
                 (self.path / derived).unlink(missing_ok=True)
-            remove_figures(self.path / "figures")
-        write_json(self.path / "manifest.json", {"format": FORMAT, **manifest, "content": content})
+            remove_figures(self.path / schema.FIGURES)
+        files.write_json(self.path / schema.MANIFEST, {"format": schema.FORMAT, **manifest, "content": content})
         self._claim = manifest.get("claim")
-        write_text(self.path / "config.yaml", config)
-        write_text(self.path / "cells.csv", to_csv(cells))
-        distinct = {(row["model"], row["variant"], row["prompt_id"]): row for row in rows}
-        write_parquet(self.path / "prompts.parquet", pa.Table.from_pylist(list(distinct.values()), _PROMPTS))
-        self._generations.mkdir(exist_ok=True)
+        files.write_text(self.path / schema.CONFIG, config)
+        files.write_text(self.path / schema.CELLS, to_csv(cells))
+        distinct = list({(row["model"], row["variant"], row["prompt_id"]): row for row in rows}.values())
+        files.write_parquet(self.path / schema.PROMPTS, pa.Table.from_pylist(distinct, schema.PROMPT_COLUMNS))
+        (self.path / schema.GENERATIONS).mkdir(exist_ok=True)
 
     def keep_tokenizer(self, checkpoint: Checkpoint) -> None:
-        path = tokenizer_file(self.path, checkpoint.name)
+        path = self.tokenizer_file(checkpoint.name)
         path.parent.mkdir(exist_ok=True)
-        write_bytes(path, checkpoint.files.require("tokenizer.json").read_bytes())
+        files.write_bytes(path, checkpoint.files.require("tokenizer.json").read_bytes())
 
-    def add(self, plan: str, rows: Sequence[dict[str, Any]]) -> None:
-        """Store one batch. Its file's name depends on its rows alone, so a batch made twice is stored once."""
+    def store(self, plan: str, batches: Iterable[Iterable[Row]], stored: Container[RowKey]) -> None:
+        """Write each batch, less the rows that are `stored`, while the next one is being decoded."""
+
+        def write(rows: Iterable[Row]) -> None:
+            with interruption.writing():
+                self.add(plan, [row for row in rows if _key(row) not in stored])
+
+        writing: Future[None] | None = None
+        with ThreadPoolExecutor(1) as thread:
+            for batch in batches:
+                if writing:
+                    writing.result()
+                writing = thread.submit(write, batch)
+        if writing:
+            writing.result()
+
+    def add(self, plan: str, rows: Sequence[Row]) -> None:
+        """Store one batch as `<plan>-<rows>.parquet`. A batch that is made twice is thereby stored once."""
         rows = sorted(rows, key=lambda row: (row["prompt_id"], row["strategy"], row["sample"]))
-        name = digest([[row[key] for key in ("strategy", "prompt_id", "sample")] for row in rows])
-        self.put(f"{plan}-{name}", generations_table(rows))
+        self.put(f"{plan}-{digest([_key(row) for row in rows])}", rows)
 
-    def put(self, name: str, rows: pa.Table) -> None:
+    def put(self, name: str, rows: Sequence[Row]) -> None:
         self._check_claim()
-        write_parquet(self._generations / f"{name}.parquet", rows)
+        files.write_parquet(self.path / schema.GENERATIONS / f"{name}.parquet", schema.generations_table(rows))
 
     def finish(self, measurements: Measurements) -> None:
-        """`metrics.csv` comes last, and marks the run as finished."""
         self._check_claim()
-        for name, frame in (("text_metrics", measurements.texts), ("estimates", measurements.estimates)):
-            write_parquet(self.path / f"{name}.parquet", pa.Table.from_pandas(frame, preserve_index=False))
-        write_text(self.path / "metrics.csv", to_csv(measurements.cells))
-
-    def sweep(self) -> None:
-        """Remove the unfinished files of killed writers. Only a process that has the folder to itself may."""
-        for partial in list(self.path.rglob(".*.partial")):
-            partial.unlink(missing_ok=True)
+        for name, frame in ((schema.TEXT_METRICS, measurements.texts), (schema.ESTIMATES, measurements.estimates)):
+            files.write_parquet(self.path / name, pa.Table.from_pandas(frame, preserve_index=False))
+        files.write_text(self.path / schema.METRICS, to_csv(measurements.cells))
 
     def _check_claim(self) -> None:
         """Workers with one claim write the same rows to the same files. Of two with different ones, the later wins."""
-        if self._claim and (self.manifest() or {}).get("claim") != self._claim:
+        if self._claim is None:
+            return
+        current = self.previous_manifest()
+        if not current or current.get("claim") != self._claim:
             raise ExperimentError(
                 f"a process with another config or batch size has taken over {self.path}, so this one stops. "
                 "Give all workers the same config, and on unlike devices the same batch_size"
             )
+
+
+def _key(row: Row) -> RowKey:
+    return row["strategy"], row["prompt_id"], row["sample"]

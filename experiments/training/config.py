@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from experiments.data.sources import Source, anchor_source
-from experiments.settings.config import anchor_model
-from experiments.settings.config_files import Anchor, Section, locate, read_config
-from experiments.settings.generation import CountOrAuto, DType
+from experiments.settings.config_files import locate, read_config
+from experiments.settings.paths import Anchor, anchor_model, anchor_source
+from experiments.settings.section import CountOrAuto, DType, Section
+from experiments.settings.source import Source
 
 BUNDLED = Path(__file__).parent / "configs"
 _VOCAB_SIZE = 4096
@@ -75,8 +75,9 @@ class TrainConfig(Section):
             return values
         given = {key: value for key, value in values.items() if value is not None}
         if "model" in given:
-            for key in sorted(given.keys() & {"architecture", "tokenizer", "vocab_size"}):
-                raise ValueError(f"fine-tuning takes {key} from the model, so leave it out or set it to null")
+            if unused := sorted(given.keys() & {"architecture", "tokenizer", "vocab_size"}):
+                keys = " and ".join(unused)
+                raise ValueError(f"fine-tuning takes {keys} from the model. Leave such keys out, or set them to null")
             return values
         if "tokenizer" in given and "vocab_size" in given:
             raise ValueError("vocab_size trains a new tokenizer, so give either it or tokenizer")

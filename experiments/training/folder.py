@@ -8,9 +8,9 @@ from typing import Any, TextIO
 
 from experiments.settings.config_files import to_yaml
 from experiments.storage import manifest, staleness
-from experiments.storage.files import read_marker, write_bytes, write_json, write_text
+from experiments.storage.files import previous_marker, write_bytes, write_json, write_text
 from experiments.training.config import TrainConfig
-from lm.files import training_folder as layout
+from lm.files import training_folder
 
 LOG = "log.csv"
 _COLUMNS = ("step", "tokens", "learning_rate", "loss", "gradient_norm", "validation_loss")
@@ -18,28 +18,28 @@ _COLUMNS = ("step", "tokens", "learning_rate", "loss", "gradient_norm", "validat
 _FREE_TO_CHANGE = {"data", "validation", "model", "tokenizer", "checkpoint_every", "keep", "weight_shards"}
 
 
-def previous_marker(folder: Path) -> dict[str, Any] | None:
-    return read_marker(folder / layout.MARKER, layout.FORMAT)
+def read_marker(folder: Path) -> dict[str, Any] | None:
+    return previous_marker(folder / training_folder.MARKER, training_folder.FORMAT)
 
 
 def begin(
     folder: Path, config: TrainConfig, dtype: str, fingerprints: dict[str, Any], files: Mapping[str, bytes]
 ) -> None:
     """Describe the run, unless the checkpoints in `folder` come from another one."""
-    previous = previous_marker(folder)
+    previous = read_marker(folder)
     marker: dict[str, Any] = {
-        "format": layout.FORMAT,
+        "format": training_folder.FORMAT,
         "settings": config.model_dump(exclude=_FREE_TO_CHANGE) | {"dtype": dtype},
         "fingerprints": fingerprints,
         "environments": manifest.environments(previous),
     }
-    if previous and layout.kept_steps(folder):
+    if previous and training_folder.kept_steps(folder):
         differences = staleness.changed(previous["settings"], marker["settings"])
         differences += staleness.changed(previous["fingerprints"], fingerprints, "the fingerprint of the ")
         staleness.refuse(f"the checkpoints in {folder}", differences)
-    write_json(folder / layout.MARKER, marker)
+    write_json(folder / training_folder.MARKER, marker)
     write_text(folder / "config.yaml", to_yaml(config))
-    (description := folder / layout.DESCRIPTION).mkdir(exist_ok=True)
+    (description := folder / training_folder.DESCRIPTION).mkdir(exist_ok=True)
     for name, content in files.items():
         write_bytes(description / name, content)
 

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 import pandas as pd
 
+from experiments.digest import digest
 from experiments.errors import ExperimentError
 from experiments.progress import stderr, token_progress
 from experiments.storage.files import exclusive
-from experiments.storage.writer import digest
 from experiments.training import corpus, folder
 from experiments.training.config import TrainConfig
 from experiments.training.origin import Origin
 from lm.architecture import Architecture
 from lm.devices.placement import Placement
-from lm.files import training_folder as layout
+from lm.files import training_folder
 from lm.model.parameters import Parameters, resolve_dtype, weight_shapes
 from lm.training.optimizer import Optimizer
 from lm.training.steps import restore_state, step_writer
@@ -33,7 +33,7 @@ class TrainResult:
 def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> TrainResult:
     """Train into the folder `out`, from its latest checkpoint if it has one. Progress goes to standard error."""
     out, console = Path(out), stderr(quiet)
-    folder.previous_marker(out)
+    folder.read_marker(out)  # refuses a folder that is not ours
     texts = corpus.read_texts(config)
     origin = Origin(config, texts.training)
     stream, held_out = (corpus.token_stream(part, origin.checkpoint) for part in texts)
@@ -51,7 +51,7 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
 
     with exclusive(out):
         folder.begin(out, config, optimizer.dtype, fingerprints, origin.files)
-        done = max(layout.kept_steps(out), default=None)
+        done = max(training_folder.kept_steps(out), default=None)
         if done is None:
             state = optimizer.start(origin.weights(placement))
         else:
@@ -106,8 +106,8 @@ def _refuse_divergence(values: dict[str, float], step: int, out: Path) -> None:
     for name, value in values.items():
         if not math.isfinite(value):
             fault = f"the {name.replace('_', ' ')} is {'NaN' if math.isnan(value) else value} at step {step}."
-            if kept := layout.kept_steps(out):
-                fault += f" The last good checkpoint is {out / layout.STEPS / str(kept[-1])}."
+            if kept := training_folder.kept_steps(out):
+                fault += f" The last good checkpoint is {out / training_folder.STEPS / str(kept[-1])}."
             raise ExperimentError(
                 f"training diverged: {fault} Lower learning_rate and train into a new --out; "
                 "`model:` can start it from a checkpoint"

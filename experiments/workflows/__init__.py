@@ -1,0 +1,1 @@
+"""`run`, `score` and `calibrate`. They hold the config, and give each stage in turn the values that it needs."""

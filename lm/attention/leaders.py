@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lm.attention import cache
-from lm.attention.cache import Memory
-from lm.attention.parts import Part, joined, seen_in_own, seen_in_prompt
-from lm.attention.products import times_own, times_shared
+from lm.attention.cache import KeyValues
+from lm.attention.parts import Part, joined, seen_in_cache, seen_in_prompt
+from lm.attention.products import times_per_row, times_shared
 from lm.devices.tiles import Needed, OneOf, in_tiles, smallest_enough, take
 
 # Keys and values are gathered in tiles of about this size, which stay in a core's own cache until they are used.
@@ -46,29 +46,29 @@ def over_past(
     *,
     prompt: OneOf,
     lengths: Int[Array, "p"],
-    own: OneOf,
+    row_cache: OneOf,
     index: Int[Array, ""],
     distinct: Distinct,
 ) -> Float[Array, "rows h g d"]:
     """Attend from token number `index`, which is not stored yet. The rows are lined up as in `distinct.rows`."""
     in_prompt = seen_in_prompt(prompt.options[0], lengths, index[None, None], window)
-    in_own = seen_in_own(own.options[0], index, index, window)
-    over_own = functools.partial(_over_own, queries, own, in_own, distinct.rows)
+    in_cache = seen_in_cache(row_cache.options[0], index, index, window)
+    over_cache = functools.partial(_over_cache, queries, row_cache, in_cache, distinct.rows)
     score = jax.lax.optimization_barrier(queries * keys[:, :, None]).sum(axis=-1, keepdims=True)
     return joined(
         _over_prompts(queries, prompt, in_prompt, distinct),
-        smallest_enough(_lengths(len(queries), own.options[0].slots), index, over_own),
+        smallest_enough(_lengths(len(queries), row_cache.options[0].slots), index, over_cache),
         Part(score, jnp.ones_like(score), values[:, :, None]),
     )
 
 
-def _over_own(queries: Float[Array, "rows h g d"], own: OneOf, mask: Array, rows: Needed, slots: int) -> Part:
+def _over_cache(queries: Float[Array, "rows h g d"], row_cache: OneOf, mask: Array, rows: Needed, slots: int) -> Part:
     """Over the first `slots` of each leader's cache."""
 
     def one_tile(numbers: Int[Array, "n"], queries: Float[Array, "n 1 h g d"]) -> Part:
-        return Part.over(_gathered(own, numbers, slots), times_own, queries, mask[..., :slots])
+        return Part.over(_gathered(row_cache, numbers, slots), times_per_row, queries, mask[..., :slots])
 
-    sizes, apart = [_rows_in_a_tile(own.options[0], slots)], queries[:, None]
+    sizes, apart = [_rows_in_a_tile(row_cache.options[0], slots)], queries[:, None]
     part = in_tiles(rows.total, sizes, one_tile, Part.over_nothing(apart), rows.order, apart)
     return jax.tree.map(lambda x: x[:, 0], part)
 
@@ -88,13 +88,13 @@ def _over_prompts(queries: Float[Array, "rows h g d"], prompt: OneOf, mask: Arra
     return jax.tree.map(lambda x: take(jax.lax.collapse(x, 0, 2), places), part)
 
 
-def _gathered(memory: OneOf, rows: Int[Array, "n"], slots: int) -> Memory:
-    return memory.use(lambda own: cache.read(own, rows, jnp.zeros_like(rows), slots))
+def _gathered(stored: OneOf, rows: Int[Array, "n"], slots: int) -> KeyValues:
+    return stored.use(lambda row_cache: cache.read(row_cache, rows, jnp.zeros_like(rows), slots))
 
 
-def _rows_in_a_tile(memory: Memory, slots: int) -> int:
-    rows, heads, head_size, _ = memory.keys.shape
-    return max(1, min(rows, _TILE_BYTES // (heads * head_size * slots * memory.keys.dtype.itemsize)))
+def _rows_in_a_tile(stored: KeyValues, slots: int) -> int:
+    rows, heads, head_size, _ = stored.keys.shape
+    return max(1, min(rows, _TILE_BYTES // (heads * head_size * slots * stored.keys.dtype.itemsize)))
 
 
 def _lengths(rows: int, slots: int) -> list[int]:

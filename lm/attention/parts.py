@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lm.attention import cache
-from lm.attention.cache import Memory
+from lm.attention.cache import KeyValues
 from lm.attention.products import MASKED, visible
 
 
@@ -21,8 +21,8 @@ class Part(NamedTuple):
     weighted: Float[Array, "... h g d"]
 
     @classmethod
-    def over(cls, memory: Memory, times: Callable[[Array, Array], Array], queries: Array, mask: Array) -> "Part":
-        keys, values = memory.unpacked()
+    def over(cls, stored: KeyValues, times: Callable[[Array, Array], Array], queries: Array, mask: Array) -> "Part":
+        keys, values = stored.unpacked()
         scores = jnp.where(mask, times(queries, keys), MASKED)
         top = scores.max(axis=-1, keepdims=True)
         weights = jnp.exp(scores - top)
@@ -40,14 +40,14 @@ def joined(*parts: Part) -> Float[Array, "... h g d"]:
     return jnp.divide(sum(by * part.weighted for by, part in scaled), sum(by * part.total for by, part in scaled))
 
 
-def seen_in_prompt(prompt: Memory, lengths: Int[Array, "p"], numbers: Array, window: int | None) -> Array:
+def seen_in_prompt(prompt: KeyValues, lengths: Int[Array, "p"], numbers: Array, window: int | None) -> Array:
     """Which of the prompt's slots the generated tokens with these `numbers` see, as [p, c, 1, g, t]."""
     kept = lengths - cache.first_kept(lengths, prompt.slots)
     before_end = (kept[:, None] - jnp.arange(prompt.slots)[None])[:, None, None, None]
     return (before_end > 0) & visible(before_end + numbers.reshape(*numbers.shape[:2], 1, -1, 1), window)
 
 
-def seen_in_own(own: Memory, stored: Int[Array, ""], index: Int[Array, ""], window: int | None) -> Array:
+def seen_in_cache(row_cache: KeyValues, stored: Int[Array, ""], index: Int[Array, ""], window: int | None) -> Array:
     """Which slots generated token number `index` sees in rows that have `stored` so many, as [1, 1, 1, 1, t]."""
-    held = cache.held_tokens(own, stored)
+    held = cache.held_tokens(row_cache, stored)
     return ((held >= 0) & visible(index - held, window))[None, None, None, None]

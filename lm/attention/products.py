@@ -25,9 +25,9 @@ def times_shared(x: Float[Array, "p c h g i"], shared: Float[Array, "p h i o"]) 
     return product.reshape(p, h, c, g, -1).swapaxes(1, 2)
 
 
-def times_own(x: Float[Array, "p c h g i"], own: Float[Array, "pc h i o"]) -> Float[Array, "p c h g o"]:
+def times_per_row(x: Float[Array, "p c h g i"], per_row: Float[Array, "pc h i o"]) -> Float[Array, "p c h g o"]:
     """Multiply each row by its own keys or values."""
-    return _times(jax.lax.collapse(x, 0, 2), own).reshape(*x.shape[:-1], -1)
+    return _times(jax.lax.collapse(x, 0, 2), per_row).reshape(*x.shape[:-1], -1)
 
 
 def _times(x: Float[Array, "a h r i"], stored: Float[Array, "a h i o"]) -> Float[Array, "a h r o"]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from lm.attention.cache import Memory
+from lm.attention.cache import KeyValues
 from lm.attention.products import MASKED, times_shared, visible
 from lm.devices import fused
 from lm.devices.placement import Placement
@@ -25,12 +25,12 @@ def over_sequence(
     window: int | None,
     *,
     placement: Placement,
-) -> tuple[Float[Array, "p t h g d"], Memory]:
+) -> tuple[Float[Array, "p t h g d"], KeyValues]:
     """Return what each token attends to, and the keys and values."""
-    memory = Memory.of(keys, values)
+    stored = KeyValues.of(keys, values)
     if placement.fused_attention and fused.serves(keys.dtype, keys.shape[1], window):
-        return placement.on_each_device(fused.attend, queries, keys, values), memory
-    return _in_blocks(queries, memory, window), memory
+        return placement.on_each_device(fused.attend, queries, keys, values), stored
+    return _in_blocks(queries, stored, window), stored
 
 
 def after_opening(
@@ -39,12 +39,12 @@ def after_opening(
     values: Float[Array, "p t h d"],
     window: int | None,
     *,
-    opening: Memory,
-) -> tuple[Float[Array, "p t h g d"], Memory]:
+    opening: KeyValues,
+) -> tuple[Float[Array, "p t h g d"], KeyValues]:
     """Likewise for sequences that all follow one `opening`, whose keys and values are returned before their own."""
-    before = Memory(*(jnp.repeat(leaf, len(queries), axis=0) for leaf in opening.unpacked()))
-    memory = before.followed_by(Memory.of(keys, values))
-    return _in_blocks(queries, memory, window), memory
+    before = KeyValues(*(jnp.repeat(leaf, len(queries), axis=0) for leaf in opening.unpacked()))
+    stored = before.followed_by(KeyValues.of(keys, values))
+    return _in_blocks(queries, stored, window), stored
 
 
 def block_shape(length: int, window: int | None, earlier: int = 0) -> tuple[int, int]:
@@ -57,16 +57,16 @@ def block_shape(length: int, window: int | None, earlier: int = 0) -> tuple[int,
     return size, slots if window is None else min(slots, window + size - 1)
 
 
-def _in_blocks(queries: Float[Array, "p t h g d"], memory: Memory, window: int | None) -> Float[Array, "p t h g d"]:
+def _in_blocks(queries: Float[Array, "p t h g d"], stored: KeyValues, window: int | None) -> Float[Array, "p t h g d"]:
     """The portable path. Only one block's scores exist at a time, and a gradient computes them again."""
     count, length, *heads = queries.shape
-    earlier = memory.slots - length
+    earlier = stored.slots - length
     size, span = block_shape(length, window, earlier)
 
     def attend(block: Float[Array, "p size h g d"], first: Int[Array, ""] | int) -> Float[Array, "p size h g d"]:
-        start = jnp.clip(first + size - span, 0, memory.slots - span)
-        keys = lax.dynamic_slice_in_dim(memory.keys, start, span, axis=3)
-        values = lax.dynamic_slice_in_dim(memory.values, start, span, axis=2)
+        start = jnp.clip(first + size - span, 0, stored.slots - span)
+        keys = lax.dynamic_slice_in_dim(stored.keys, start, span, axis=3)
+        values = lax.dynamic_slice_in_dim(stored.values, start, span, axis=2)
         sees = visible((first + jnp.arange(size))[:, None] - (start + jnp.arange(span))[None, :], window)
         scores = jnp.where(sees[None, :, None, None], times_shared(block, keys), MASKED)
         return times_shared(jax.nn.softmax(scores), values)

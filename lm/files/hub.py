@@ -7,7 +7,7 @@ from huggingface_hub import errors, snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
 from lm.errors import ModelError
-from lm.files import training_folder as layout
+from lm.files import training_folder
 from lm.files.settings import Settings
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]
@@ -27,7 +27,7 @@ class ModelFiles:
         if Path(name).is_dir():
             if revision:
                 raise ModelError(f"revision applies only to a Hub model, and {name} is a folder")
-            self.folder, self.step = layout.find(Path(name)) or (Path(name), None)
+            self.folder, self.step = training_folder.find(Path(name)) or (Path(name), None)
         elif Path(name).exists():
             raise ModelError(f"model {name!r} is a file. Give the folder that holds config.json and the weights")
         else:

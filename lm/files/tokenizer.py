@@ -24,33 +24,33 @@ class Tokenizer:
 
     def __init__(self, path: Path) -> None:
         try:
-            self._backend = tokenizers.Tokenizer.from_file(str(path))
+            self.backend = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # tokenizers raises nothing more specific
             raise ModelError(f"{path} is not a readable tokenizer: {error}") from None
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        probe = self._backend.encode("a")
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        probe = self.backend.encode("a")
         self.start_ids: list[int] = probe.ids[: probe.special_tokens_mask.index(0)]
         """What the tokenizer puts before every text: nothing for GPT-2, a start token for Llama."""
 
     @property
     def size(self) -> int:
         """One more than the highest id."""
-        return max(self._backend.get_vocab().values()) + 1
+        return max(self.backend.get_vocab().values()) + 1
 
     @property
     def fingerprint(self) -> str:
         """A digest of the vocabulary, the merges and the text processing."""
-        description = json.dumps(json.loads(self._backend.to_str()), sort_keys=True)
+        description = json.dumps(json.loads(self.backend.to_str()), sort_keys=True)
         return xxhash.xxh3_128_hexdigest(description.encode())
 
     def same_tokens(self, other: "Tokenizer") -> bool:
         """Whether each id means the same to both."""
-        return self._backend.get_vocab() == other._backend.get_vocab()
+        return self.backend.get_vocab() == other.backend.get_vocab()
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text` alone, without `start_ids`."""
-        return self._backend.encode(text, add_special_tokens=False).ids
+        return self.backend.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: Ids, after: Ids = ()) -> str:
         """The text of `ids`, as it reads when it follows the tokens `after`.
@@ -59,16 +59,9 @@ class Tokenizer:
         whose bytes straddle the two lists goes to `ids`.
         """
         context = list(after[-CONTEXT:])
-        before, whole = (self._backend.decode(x, skip_special_tokens=False) for x in (context, [*context, *ids]))
+        before, whole = (self.backend.decode(x, skip_special_tokens=False) for x in (context, [*context, *ids]))
         shared = next((i for i, (a, b) in enumerate(zip(before, whole, strict=False)) if a != b), len(before))
         return whole[shared:]
-
-    def decode_certain(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
-        """As much of `decode` as no further token can change.
-
-        That leaves out half a character, and any final run of byte tokens, which is valid or invalid as a whole.
-        """
-        return self.decode(ids[: self._before_bytes(ids, len(ids))], after).rstrip("\N{REPLACEMENT CHARACTER}")
 
     def start_of_last(self, characters: int, ids: Ids) -> int:
         """A position from which `ids` give at least so many characters, and read as they do in the whole text."""
@@ -81,6 +74,6 @@ class Tokenizer:
 
     def _before_bytes(self, ids: Ids, end: int) -> int:
         """Go back from `end` past any byte tokens just before it."""
-        while end and _BYTE_TOKEN.fullmatch(self._backend.id_to_token(ids[end - 1]) or ""):
+        while end and _BYTE_TOKEN.fullmatch(self.backend.id_to_token(ids[end - 1]) or ""):
             end -= 1
         return end

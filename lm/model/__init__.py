@@ -1,0 +1,1 @@
+"""The transformer, its blocks and its named weights."""

@@ -8,11 +8,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from lm.architecture import Architecture, Layer
-from lm.attention.cache import Memory
+from lm.attention.cache import KeyValues
 from lm.devices.placement import Placement
 from lm.layers import MLP, Linear, Norm, rotate
 
-Attend = Callable[[Array, Array, Array, int | None], tuple[Array, Memory]]
+Attend = Callable[[Array, Array, Array, int | None], tuple[Array, KeyValues]]
 """Takes queries, keys, values and the window. Returns what was attended to, and the keys and values to keep."""
 
 
@@ -32,9 +32,9 @@ class Block(nnx.Module):
         self.mlp = MLP(a, rngs)
         self.mlp_output_norm = Norm(a.width, a) if a.output_norms else None
 
-    def __call__(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, Memory]:
-        attended, memory = attend(*self.before_attention(x, positions), self.layer.window)
-        return self.after_attention(x, attended), memory
+    def __call__(self, x: Float[Array, "a b width"], positions: Array, attend: Attend) -> tuple[Array, KeyValues]:
+        attended, stored = attend(*self.before_attention(x, positions), self.layer.window)
+        return self.after_attention(x, attended), stored
 
     def before_attention(self, x: Float[Array, "a b width"], positions: Array) -> tuple[Array, Array, Array]:
         """The queries, keys and values."""

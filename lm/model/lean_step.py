@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from lm.architecture import Layer
 from lm.attention import leaders
-from lm.attention.cache import Memory, append
+from lm.attention.cache import KeyValues, append
 from lm.attention.leaders import Distinct
 from lm.devices.tiles import OneOf, in_tiles
 from lm.layers import Linear, affine
@@ -35,11 +36,11 @@ class _Alike(NamedTuple):
 
     blocks: Any
     """A `Block` that holds all of theirs: `_Linears`, and its vectors stacked."""
-    prompts: list[Memory]
-    caches: list[Memory]
+    prompts: list[KeyValues]
+    caches: list[KeyValues]
 
     @classmethod
-    def of(cls, layers: Sequence[tuple[Block, Memory, Memory]]) -> "_Alike":
+    def of(cls, layers: Sequence[tuple[Block, KeyValues, KeyValues]]) -> "_Alike":
         def gather(*parts: Any) -> Any:
             if not isinstance(parts[0], Linear):
                 return jnp.stack(parts)
@@ -63,35 +64,39 @@ def through_blocks(
     blocks: Sequence[Block],
     x: Float[Array, "rows width"],
     positions: Int[Array, "rows"],
-    prompts: Sequence[Memory],
+    prompts: Sequence[KeyValues],
     lengths: Int[Array, "prompts"],
-    cache: tuple[Memory, ...],
+    cache: tuple[KeyValues, ...],
     index: Int[Array, ""],
     distinct: Distinct,
-) -> tuple[Float[Array, "rows width"], tuple[Memory, ...]]:
+) -> tuple[Float[Array, "rows width"], tuple[KeyValues, ...]]:
     """Take the leaders' tokens, lined up as in `distinct.rows`, through all blocks, and store them in every row."""
-    in_turn = functools.partial(by_token, distinct)
+    on_leaders = functools.partial(by_token, distinct)
 
     def one_layer(alike: _Alike, number: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
-        block, prompt, own = alike.block(number), OneOf(alike.prompts, number), OneOf(alike.caches, number)
-        heads = in_turn(block.before_attention, x[:, None], positions[:, None])
+        block, prompt, row_cache = alike.block(number), OneOf(alike.prompts, number), OneOf(alike.caches, number)
+        heads = on_leaders(block.before_attention, x[:, None], positions[:, None])
         queries, keys, values = (part[:, 0] for part in heads)
         attended = leaders.over_past(
             queries, keys, values, block.layer.window,
-            prompt=prompt, lengths=lengths, own=own, index=index, distinct=distinct,
+            prompt=prompt, lengths=lengths, row_cache=row_cache, index=index, distinct=distinct,
         )  # fmt: skip
-        return in_turn(block.after_attention, x[:, None], attended[:, None])[:, 0], (keys, values)
+        return on_leaders(block.after_attention, x[:, None], attended[:, None])[:, 0], (keys, values)
 
-    layers, described = list(zip(blocks, prompts, cache, strict=True)), [block.layer for block in blocks]
-    kinds = list(dict.fromkeys(described))
-    code = [functools.partial(one_layer, _Alike.of([own for own in layers if own[0].layer == kind])) for kind in kinds]
-    # Each layer's kind, and its number among the layers of that kind.
-    plan = jnp.array([(kinds.index(kind), described[:place].count(kind)) for place, kind in enumerate(described)])
-    x, fresh = lax.scan(lambda x, layer: lax.switch(layer[0], code, layer[1], x), x, plan)
+    # Layers of one kind share one branch of the loop's body.
+    by_kind: dict[Layer, list[tuple[Block, KeyValues, KeyValues]]] = {}
+    schedule = []  # [layers, 2]: each layer's branch, and its number among the layers of that branch
+    for block, prompt, row_cache in zip(blocks, prompts, cache, strict=True):
+        members = by_kind.setdefault(block.layer, [])
+        schedule.append((list(by_kind).index(block.layer), len(members)))
+        members.append((block, prompt, row_cache))
+    branches = [functools.partial(one_layer, _Alike.of(members)) for members in by_kind.values()]
+    x, new = lax.scan(lambda x, entry: lax.switch(entry[0], branches, entry[1], x), x, jnp.array(schedule))
+
     # Written inside a branch, a cache would be copied. With numbers that XLA cannot see, one kernel writes them all.
     numbers = lax.optimization_barrier([jnp.int32(number) for number in range(len(cache))])
-    keys, values = (part[:, distinct.rows.places] for part in fresh)
-    return x, tuple(append(own, keys[n], values[n], index) for own, n in zip(cache, numbers, strict=True))
+    keys, values = (part[:, distinct.rows.places] for part in new)  # [layers, rows, heads, channels]
+    return x, tuple(append(row_cache, keys[n], values[n], index) for row_cache, n in zip(cache, numbers, strict=True))
 
 
 def by_token(distinct: Distinct, function: Callable[..., Any], *arrays: Array) -> Any:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from lm.architecture import Architecture
 from lm.attention import sequences, steps
-from lm.attention.cache import Memory, commit, copy_rows, end_of_prompt, slots_for
+from lm.attention.cache import KeyValues, commit, copy_rows, end_of_prompt, slots_for
 from lm.attention.leaders import Distinct
 from lm.devices.placement import Placement
 from lm.devices.tiles import take
@@ -29,7 +29,7 @@ _USUAL_REACH = 17
 class Prefix(NamedTuple):
     """What decoding needs to know of a batch of prompts."""
 
-    memories: tuple[Memory, ...]
+    layers: tuple[KeyValues, ...]
     """A layer with a window has only that many of each prompt's last tokens."""
     lengths: Int[Array, "prompts"]
     hidden: Float[Array, "prompts length width"]
@@ -55,7 +55,9 @@ class Transformer(nnx.Module):
         """The logits after every token of right-padded sequences."""
         return self.logits(self.read(tokens)[0])
 
-    def read(self, tokens: Int[Array, "batch length"]) -> tuple[Float[Array, "batch length width"], tuple[Memory, ...]]:
+    def read(
+        self, tokens: Int[Array, "batch length"]
+    ) -> tuple[Float[Array, "batch length width"], tuple[KeyValues, ...]]:
         """The final hidden states of right-padded sequences, and each layer's keys and values."""
         attend = Partial(sequences.over_sequence, placement=self.placement)
         return self._run(tokens, jnp.arange(tokens.shape[1])[None], [attend] * len(self.blocks))
@@ -87,7 +89,7 @@ class Transformer(nnx.Module):
         hidden = jnp.zeros((count, width, self.architecture.width), jnp.float32)
         return Prefix(self._empty(count, slots), jnp.zeros(count, jnp.int32), hidden)
 
-    def new_cache(self, prefix: Prefix, copies: int, slots: int, reach: int = _USUAL_REACH) -> tuple[Memory, ...]:
+    def new_cache(self, prefix: Prefix, copies: int, slots: int, reach: int = _USUAL_REACH) -> tuple[KeyValues, ...]:
         """Room for `slots` generated tokens in every row, of which `commit` may store `reach` at once."""
         sizes = [slots_for(slots, layer.window, reach) for layer in self.architecture.layers]
         return self._empty(len(prefix.lengths) * copies, sizes)
@@ -95,14 +97,14 @@ class Transformer(nnx.Module):
     def step(
         self,
         prefix: Prefix,
-        cache: tuple[Memory, ...],
+        cache: tuple[KeyValues, ...],
         tokens: Int[Array, "prompts copies"],
         index: Int[Array, ""],
-    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
+    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[KeyValues, ...]]:
         """Append generated token number `index` to every row, and return the next logits."""
         attends = [
-            Partial(steps.over_past, prompt=prompt, lengths=prefix.lengths, own=own, index=index)
-            for prompt, own in zip(prefix.memories, cache, strict=True)
+            Partial(steps.over_past, prompt=prompt, lengths=prefix.lengths, row_cache=row_cache, index=index)
+            for prompt, row_cache in zip(prefix.layers, cache, strict=True)
         ]
         hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
         return self.logits(hidden), self._by_head(cache)
@@ -120,18 +122,18 @@ class Transformer(nnx.Module):
     def lean_step(
         self,
         prefix: Prefix,
-        cache: tuple[Memory, ...],
+        cache: tuple[KeyValues, ...],
         tokens: Int[Array, "prompts copies"],
         index: Int[Array, ""],
         leaders: Int[Array, "prompts copies"],
-    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[Memory, ...]]:
+    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[KeyValues, ...]]:
         """`step`, for which only the leaders go through the model. Each row gets its leader's results."""
         distinct = Distinct.of(leaders)
         order = distinct.rows.order
         positions = prefix.lengths[order // tokens.shape[1]] + index
         x = self._embed(tokens.ravel()[order], positions)
         x, cache = lean_step.through_blocks(
-            self.blocks, x, positions, prefix.memories, prefix.lengths, cache, index, distinct
+            self.blocks, x, positions, prefix.layers, prefix.lengths, cache, index, distinct
         )
         logits = lean_step.by_token(distinct, lambda x: self.logits(self.norm(x)), x)
         return take(logits, distinct.rows.places.reshape(tokens.shape)), cache
@@ -139,55 +141,59 @@ class Transformer(nnx.Module):
     def propose(
         self,
         prefix: Prefix,
-        cache: tuple[Memory, ...],
+        cache: tuple[KeyValues, ...],
         tokens: Int[Array, "prompts copies n"],
         index: Int[Array, "prompts copies"],
         *,
         in_sequence: bool,
-    ) -> tuple[Float[Array, "prompts copies n width"], tuple[Memory, ...]]:
+    ) -> tuple[Float[Array, "prompts copies n width"], tuple[KeyValues, ...]]:
         """The final hidden states of tokens that are not kept, and their keys and values."""
         offsets = jnp.arange(tokens.shape[2]) * in_sequence
         attend = Partial(steps.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
-        attends = [Partial(attend, prompt=p, own=own) for p, own in zip(prefix.memories, cache, strict=True)]
+        attends = [
+            Partial(attend, prompt=p, row_cache=row_cache) for p, row_cache in zip(prefix.layers, cache, strict=True)
+        ]
         positions = (prefix.lengths[:, None] + index)[..., None] + offsets[None, None]
         hidden, pending = self._run(tokens.reshape(len(tokens), -1), positions.reshape(len(tokens), -1), attends)
         return hidden.reshape(*tokens.shape, -1), pending
 
-    def commit(self, cache: tuple[Memory, ...], pending: tuple[Memory, ...], index: Array) -> tuple[Memory, ...]:
+    def commit(
+        self, cache: tuple[KeyValues, ...], pending: tuple[KeyValues, ...], index: Array
+    ) -> tuple[KeyValues, ...]:
         """Keep proposed tokens, from each row's `index` on."""
         layers = zip(cache, pending, self.architecture.layers, strict=True)
-        return self._by_head([commit(own, new, index, layer.window) for own, new, layer in layers])
+        return self._by_head([commit(row_cache, new, index, layer.window) for row_cache, new, layer in layers])
 
     def copy_rows(
-        self, cache: tuple[Memory, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
-    ) -> tuple[Memory, ...]:
+        self, cache: tuple[KeyValues, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
+    ) -> tuple[KeyValues, ...]:
         """Give each row its source's tokens from number `start` up to `end`, in place."""
         return self._by_head(copy_rows(cache, sources, start, end))
 
     def prompt_states(self, prefix: Prefix) -> Float[Array, "prompts length width"]:
         return prefix.hidden
 
-    def _empty(self, rows: int, slots: Sequence[int]) -> tuple[Memory, ...]:
+    def _empty(self, rows: int, slots: Sequence[int]) -> tuple[KeyValues, ...]:
         a, dtype = self.architecture, self.embedding.weight.dtype
-        return self._by_head([Memory.empty(rows, a.kv_heads, a.head_size, own, dtype) for own in slots])
+        return self._by_head([KeyValues.empty(rows, a.kv_heads, a.head_size, size, dtype) for size in slots])
 
-    def _by_head(self, memories: Sequence[Memory]) -> tuple[Memory, ...]:
+    def _by_head(self, layers: Sequence[KeyValues]) -> tuple[KeyValues, ...]:
         """Keep keys and values on the devices that hold their heads."""
-        return jax.tree.map(lambda leaf: self.placement.split(leaf, 1), tuple(memories))
+        return jax.tree.map(lambda leaf: self.placement.split(leaf, 1), tuple(layers))
 
     def _read_prompts(self, opening: Prefix | None, tokens: Array, lengths: Array) -> Prefix:
         """One pass. The tokens of the `opening`, which is one prompt's, are not read again."""
         if opening is None:
-            hidden, memories = self.read(tokens)
+            hidden, layers = self.read(tokens)
         else:
             common = opening.hidden.shape[1]
-            attends = [Partial(sequences.after_opening, opening=memory) for memory in opening.memories]
-            hidden, memories = self._run(tokens[:, common:], jnp.arange(common, tokens.shape[1])[None], attends)
+            attends = [Partial(sequences.after_opening, opening=stored) for stored in opening.layers]
+            hidden, layers = self._run(tokens[:, common:], jnp.arange(common, tokens.shape[1])[None], attends)
             hidden = jnp.concatenate([jnp.repeat(opening.hidden, len(tokens), axis=0), hidden], axis=1)
         # A layer with a window lacks the first tokens of an opening that is longer than that.
         kept = [
-            end_of_prompt(own.packed(), lengths - (tokens.shape[1] - own.slots), layer.window)
-            for own, layer in zip(memories, self.architecture.layers, strict=True)
+            end_of_prompt(stored.packed(), lengths - (tokens.shape[1] - stored.slots), layer.window)
+            for stored, layer in zip(layers, self.architecture.layers, strict=True)
         ]
         return Prefix(self._by_head(kept), lengths, hidden)
 
@@ -195,13 +201,13 @@ class Transformer(nnx.Module):
         x = self.architecture.embedding_scale * self.embedding.rows(tokens)
         return x if self.positions is None else x + self.positions.rows(positions)
 
-    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[Memory, ...]]:
-        x, memories = self.placement.split(self._embed(tokens, positions), None), []
+    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[KeyValues, ...]]:
+        x, layers = self.placement.split(self._embed(tokens, positions), None), []
         # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
         for block, attend in zip(self.blocks, attends, strict=True):
-            x, memory = _run_block(block, x, positions, attend)
-            memories.append(memory)
-        return self.norm(x), tuple(memories)
+            x, stored = _run_block(block, x, positions, attend)
+            layers.append(stored)
+        return self.norm(x), tuple(layers)
 
 
 def prompts_per_pass(count: int, width: int) -> int:
@@ -228,6 +234,6 @@ def _in_passes(read: Callable[..., Prefix], size: int, empty: Prefix, *prompts: 
 
 
 @jax.jit
-def _run_block(block: Block, x: Array, positions: Array, attend: Attend) -> tuple[Array, Memory]:
+def _run_block(block: Block, x: Array, positions: Array, attend: Attend) -> tuple[Array, KeyValues]:
     """Like blocks are traced once. XLA inlines the calls."""
     return block(x, positions, attend)

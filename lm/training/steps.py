@@ -12,7 +12,7 @@ from orbax.checkpoint.checkpoint_managers import LatestN
 from lm.architecture import Architecture
 from lm.devices.placement import Placement
 from lm.errors import ModelError
-from lm.files import training_folder as layout
+from lm.files import training_folder
 from lm.model.parameters import Parameters, weight_shapes
 from lm.training.optimizer import State
 from lm.weights import fingerprint_files
@@ -51,12 +51,12 @@ def step_writer(folder: Path, keep: int | None) -> Iterator[StepWriter]:
     options = ocp.CheckpointManagerOptions(
         preservation_policy=LatestN(keep), enable_async_checkpointing=False, cleanup_tmp_directories=True
     )
-    with ocp.CheckpointManager((folder / layout.STEPS).resolve(), options=options) as manager:
+    with ocp.CheckpointManager((folder / training_folder.STEPS).resolve(), options=options) as manager:
         yield StepWriter(manager)
 
 
 def restore_state(folder: Path, step: int, shapes: State, placement: Placement) -> State:
-    home = (folder / layout.STEPS / str(step)).resolve()
+    home = (folder / training_folder.STEPS / str(step)).resolve()
     return State(**{name: _restore(home / name, tree, placement) for name, tree in shapes._asdict().items()})
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from analysis import measure
-from experiments.storage.writer import RunFolder
+from experiments.storage.writer import RunWriter
 
 
 def write_run(path, rows, metrics, cells=None, max_new_tokens=60):
@@ -11,7 +11,7 @@ def write_run(path, rows, metrics, cells=None, max_new_tokens=60):
     keys = rows[["model", "variant", "strategy"]].drop_duplicates().to_dict("records")
     described = [key | {"family": key["strategy"]} | (cells or {}).get(key["strategy"], {}) for key in keys]
     path.mkdir(parents=True)
-    folder = RunFolder(path)
+    folder = RunWriter(path)
     manifest = {"kind": "run", "settings": {"max_new_tokens": max_new_tokens}}
     folder.begin(manifest, "", pd.DataFrame(described, dtype=object), [])
     folder.finish(measure(rows, metrics))

@@ -40,9 +40,10 @@ class Task:
         matches = [match for match in re.finditer(self.pattern or _NUMBER, text) if match[0]]
         if not matches:
             return None
-        group = matches[-1].lastindex and next(i for i, g in enumerate(matches[-1].groups(), 1) if g is not None)
-        value = _canonical(matches[-1][group or 0])
-        return Answer(value, matches[-1].span(group or 0)) if value else None
+        last = matches[-1]
+        group = next((number for number, part in enumerate(last.groups(), 1) if part is not None), 0)
+        value = _canonical(last[group])
+        return Answer(value, last.span(group)) if value else None
 
     def expected(self, answer: str) -> str:
         """The right answer, from a worked solution or from the bare answer."""

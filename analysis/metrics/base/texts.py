@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -31,10 +31,7 @@ class Texts:
     def tokens(self) -> list[Ids]:
         """Each continuation's ids, less a final end-of-sequence id."""
         reasons = self.rows.get("finish_reason", [None] * len(self))
-        ended = [isinstance(reason, str) and reason == "eos" for reason in reasons]
-        return [
-            np.asarray(ids[: len(ids) - eos], np.int64) for ids, eos in zip(self.rows["tokens"], ended, strict=True)
-        ]
+        return [without_eos(ids, reason) for ids, reason in zip(self.rows["tokens"], reasons, strict=True)]
 
     @functools.cached_property
     def lengths(self) -> Ids:
@@ -65,10 +62,13 @@ class Texts:
         """1 where a text is in a subset of the prompts, as [texts, 1 + SUBSETS]. The first holds every text."""
         return subsets(self.prompts)[self.prompt].astype(np.float32)
 
+    def note(self, count: int, what: str) -> str:
+        """Say of how many texts `what` holds, or nothing if it holds of none."""
+        return f"{count} of {len(self)} texts {what}" if count else ""
+
     def note_empty(self, policy: str) -> str:
         """Count the empty texts and say what a metric did with them."""
-        empty = int((self.lengths == 0).sum())
-        return f"{empty} of {len(self)} texts empty, {policy}" if empty else ""
+        return self.note((self.lengths == 0).sum(), f"empty, {policy}")
 
     def note_surplus(self) -> str:
         """Count the texts that `by_sample` leaves out."""
@@ -77,6 +77,12 @@ class Texts:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+
+def without_eos(ids: Sequence[int], finish_reason: object) -> Ids:
+    """A row's ids less a final end-of-sequence id. Text that was not generated here has a null `finish_reason`."""
+    ended = isinstance(finish_reason, str) and finish_reason == "eos"
+    return np.asarray(ids[:-1] if ended else ids, np.int64)
 
 
 def once_per_cell(function: Callable[Concatenate[Texts, P], T]) -> Callable[Concatenate[Texts, P], T]:
@@ -90,6 +96,6 @@ def once_per_cell(function: Callable[Concatenate[Texts, P], T]) -> Callable[Conc
     return remembered
 
 
-def reach(lengths: ArrayLike) -> int:
+def usual_maximum(lengths: ArrayLike) -> int:
     """How long texts get: the length that 95% of them keep to. Encoding a text anew can take it past its cap."""
     return int(np.quantile(np.asarray(lengths), 0.95, method="higher"))

@@ -69,9 +69,7 @@ def test_a_users_file_that_hides_a_package_is_named(tmp_path):
 
 
 def test_streaming_imports_none_of_the_slow_libraries_that_it_does_not_use():
-    code = (
-        "import sys, experiments.cli, experiments.interactive.model, experiments.cli.terminal; print(*sys.modules)"
-    )
+    code = "import sys, experiments.cli, experiments.interactive.model, experiments.cli.terminal; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "jax" in imported and not imported & {"pandas", "pyarrow", "aiohttp", "matplotlib", "orbax", "datasets"}
 

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from http.server import SimpleHTTPRequestHandler
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,8 @@ from hypothesis import strategies as st
 
 from experiments import ExperimentError
 from experiments.data.formats import READERS
-from experiments.data.sources import Source, read_records
+from experiments.data.sources import read_records
+from experiments.settings.source import Source
 
 TEXTS = ["007", "NA", "null", "2020-01-01", ' spaces, "quotes"; and\ttabs ', "two\n\nparagraphs", "你好 🙂\u2028"]
 JSONL = "".join(json.dumps({"id": n, "text": text}, ensure_ascii=False) + "\n" for n, text in enumerate(TEXTS))
@@ -88,13 +88,12 @@ class Counted(io.BytesIO):
     read1 = read
 
 
-@pytest.mark.parametrize("name", ["jsonl", "json", "csv", "text", "parquet"])
+@pytest.mark.parametrize("name", ["jsonl", "csv", "text", "parquet"])
 def test_the_first_thousand_records_are_read_without_the_rest(name):
     letters = np.random.default_rng(0).integers(97, 123, (40_000, 500), np.uint8)
     frame = pd.DataFrame({"text": letters.view("S500")[:, 0].astype(str)})
     content = {
         "jsonl": lambda: frame.to_json(orient="records", lines=True).encode(),
-        "json": lambda: frame.to_json(orient="records").encode(),
         "csv": lambda: frame.to_csv().encode(),
         "text": lambda: "\n".join(frame.text).encode(),
         "parquet": frame.to_parquet,
@@ -110,15 +109,14 @@ def test_the_first_thousand_records_are_read_without_the_rest(name):
 )
 def test_a_record_past_the_limit_is_refused(tmp_path, name, frame):
     (tmp_path / name).write_text(frame.format("x" * 10_000_001))
-    with pytest.raises(ExperimentError, match=r"line 2.*at most 10,000,000 characters"):
+    with pytest.raises(ExperimentError, match=r"(line|entry) 2.*at most 10,000,000 characters"):
         texts(tmp_path / name)
 
 
 @given(st.lists(st.text() | st.dictionaries(st.text(), st.text() | st.integers())), st.sampled_from([None, 1]))
-def test_an_array_read_in_small_pieces_equals_the_standard_parser(values, indent):
+def test_an_array_gives_its_entries(values, indent):
     content = json.dumps(values, indent=indent, ensure_ascii=False).encode()
-    with mock.patch("experiments.data.utf8._PIECE", 3):
-        found = [fields for _, fields in READERS["json"](io.BytesIO(content), "text")]
+    found = [fields for _, fields in READERS["json"](io.BytesIO(content), "text")]
     assert found == [value if isinstance(value, dict) else {"text": value} for value in json.loads(content)]
 
 
@@ -177,8 +175,8 @@ def test_a_dataset_repository_is_read_by_name_and_split(tmp_path, monkeypatch, s
         ("a.txt", "tea\ncafé\n".encode("cp1252"), "line 2 is not UTF-8"),
         ("a.csv", "text\na\n".encode("utf-16"), "line 1 is not UTF-8"),
         ("a.json", b'[\n"a",\n{\n"text": oops}]', "line 4: Expecting value"),
-        ("a.json", b'["a",\n"b"', "line 2: ',' or ']' is missing"),
-        ("a.json", b'["a"]\n["b"]', "line 2: text follows the end of the array"),
+        ("a.json", b'["a",\n"b"', "line 2: Expecting ',' delimiter"),
+        ("a.json", b'["a"]\n["b"]', "line 2: Extra data"),
         pytest.param("a.json", b"[" * 100_000, "nested too deeply", id="nested"),
         ("a.parquet", b"PAR1 and no more", "cannot read"),
         ("a.jsonl.gz", FILES["a.jsonl.gz"][:-12], "cannot read"),

@@ -1,5 +1,6 @@
 """The Python API, and the commands that are shells over it."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -11,13 +12,14 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from analysis.text.token_stream import TokenStream
 from decoding import Rule, Term, keep, top_k
 from decoding.engine import scan
 from experiments import ExperimentError, Model
 from experiments.models.stops import Stops
 from lm.files.tokenizer import Tokenizer
 from tests.experiments.conftest import DOCUMENTS
-from tests.experiments.workflows.test_run import go, rows
+from tests.experiments.runs import go, rows
 from tests.tiny import EOS, byte_tokenizer, gpt2_tensors, write_gpt2
 
 SCRIPT = "Hi 🙂 你好, END. More"
@@ -98,7 +100,8 @@ def test_certain_text_is_never_taken_back(fallback_tokenizer, parts, stop):
     assert all((stops([0], ids, seen) or len(ids)) == count for seen in range(count))
     final = stops.cut(fallback_tokenizer.decode(ids[:count], [0]))
     assert stop not in fallback_tokenizer.decode(ids[: count - 1], [0])
-    assert all(final.startswith(stops.certain(fallback_tokenizer.decode_certain(ids[:n], [0]))) for n in range(count))
+    stream = TokenStream(fallback_tokenizer.backend, [0])
+    assert all(final.startswith(stops.certain(text)) for text in itertools.accumulate(map(stream.step, ids[:count])))
 
 
 def test_generate_prints_the_text_or_its_row(decodelab, model, tiny_gpt2):

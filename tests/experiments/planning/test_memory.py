@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 
 from experiments import ExperimentError, Model, load_config
-from experiments.planning import capacity, memory
-from experiments.workflows import running as runner
-from experiments.workflows.running import dry_run
-from tests.experiments.workflows.test_run import go, rows
+from experiments.workflows.dry_run import dry_run
+from tests.experiments.runs import go, rows
 from tests.lm.parity import SMALL, reference_greedy, write_reference
 from tests.tiny import byte_tokenizer
 
@@ -53,8 +51,8 @@ def test_a_prompt_of_4000_tokens_takes_little_memory_and_gives_transformers_toke
 @pytest.fixture
 def memory_of(monkeypatch):
     def limit(size):
-        for module in (capacity, memory, runner):
-            monkeypatch.setattr(module, "device_memory", lambda: size)
+        for module in ("planning.capacity", "planning.memory", "workflows.dry_run"):
+            monkeypatch.setattr(f"experiments.{module}.device_memory", lambda: size)
 
     return limit
 

@@ -5,23 +5,18 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-import lm
 from analysis import report, table
-from analysis.runs.folder import as_path, read_generations
-from decoding.engine.decoder import Decoder
+from analysis.runs.folder import RunFolder
 from experiments import ExperimentError, load_config, run
-from experiments.generation import batch_decoder as batches
-from experiments.storage.writer import RunFolder
-from tests.experiments.workflows.test_run import KEY, go, rows
+from experiments.storage.writer import RunWriter
+from tests.experiments.runs import KEY, go, rows
 
 MESH = """
 import json, jax, experiments
@@ -74,14 +69,14 @@ def test_shards_make_each_row_once_and_the_last_one_measures(study):
 
 
 def test_a_worker_stops_when_another_config_takes_the_folder_over(study, monkeypatch):
-    add = RunFolder.add
+    add = RunWriter.add
 
     def overtaken(folder, plan, batch):
-        monkeypatch.setattr(RunFolder, "add", add)
+        monkeypatch.setattr(RunWriter, "add", add)
         shard("1/2", "seed=1")
         add(folder, plan, batch)
 
-    monkeypatch.setattr(RunFolder, "add", overtaken)
+    monkeypatch.setattr(RunWriter, "add", overtaken)
     with pytest.raises(ExperimentError, match="has taken over"):
         shard("0/2")
     shard(None, "seed=1")
@@ -113,46 +108,6 @@ def test_a_run_folder_can_be_a_url(study, tmp_path):
     shard("0/2", out=url)
     shard("1/2", out=url)
     go()
-    pd.testing.assert_frame_equal(read_generations(as_path(url)).sort_values(KEY, ignore_index=True), rows())
+    pd.testing.assert_frame_equal(RunFolder(url).generations().sort_values(KEY, ignore_index=True), rows())
     pd.testing.assert_frame_equal(table(url), table("out"))
     assert "Closest to human" in report(url).read_text(encoding="utf-8") and not list(Path().glob("memory*"))
-
-
-def test_a_large_batch_on_cpu_is_decoded_as_two_halves_side_by_side(study, monkeypatch):
-    go()
-    decode, threads = Decoder.decode, set()
-    monkeypatch.setattr(Decoder, "decode", lambda *given: threads.add(threading.get_ident()) or decode(*given))
-    monkeypatch.setattr(batches, "_ROWS_TO_HALVE_ON_CPU", 12)
-    go(out="halves")
-    assert len(threads) > 1 and rows("halves").text.tolist() == rows().text.tolist()
-
-
-def test_running_out_of_memory_elsewhere_is_explained(study, monkeypatch, decodelab):
-    def cramped(*given):
-        raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
-
-    monkeypatch.setattr(lm.Checkpoint, "load", cramped)
-    result = decodelab("run", study)
-    assert result.exit_code == 2 and "the device ran out of memory" in result.stderr
-
-
-@pytest.mark.parametrize(("room", "error"), [(6, jax.errors.JaxRuntimeError), (6, ValueError), (0, ValueError)])
-def test_a_batch_that_runs_out_of_memory_is_halved(study, monkeypatch, room, error):
-    """JAX raises the first type on a function's first call, and the second on later ones."""
-    go()
-    decode, failures = Decoder.decode, []
-
-    def cramped(decoder, prompts, copies, progress):
-        if len(prompts.ids) * len(copies) > room:
-            failures.append(len(prompts.ids) * len(copies))
-            raise error("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
-        return decode(decoder, prompts, copies, progress)
-
-    monkeypatch.setattr(Decoder, "decode", cramped)
-    if not room:
-        with pytest.raises(ExperimentError, match="no memory for even one text"):
-            go(out="cramped")
-        return
-    go(out="cramped")
-    assert failures == [12] and rows("cramped").text.tolist() == rows().text.tolist()
-    assert [part.name for part in RunFolder("cramped").parts()] == [part.name for part in RunFolder("out").parts()]

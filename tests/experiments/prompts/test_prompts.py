@@ -1,19 +1,23 @@
 import pytest
 
 import lm
+from analysis.metrics.base.answers import Task
+from decoding import greedy
 from experiments.data.records import Record
 from experiments.data.sources import read_records
-from experiments.models.model_set import Lineup
-from experiments.prompts.builder import Prompter
-from experiments.settings.config import Config, Data
+from experiments.models.loader import ModelLoader
+from experiments.models.model_set import ModelSet
+from experiments.prompts.builder import PromptBuilder
+from experiments.settings.generation import GenerationSettings
+from experiments.settings.source import Data
+from experiments.settings.variants import expand
 from tests.tiny import EOS
 
 
 def cut_prompts(records, data, checkpoint, max_new_tokens):
-    config = Config(model=checkpoint.name, data=data, strategies="greedy", max_new_tokens=max_new_tokens)
-    return Prompter(
-        config, Lineup(checkpoint, config.cells, config, "float32", 1), config.variants[0], now=None
-    ).collect(records)
+    models = ModelSet(checkpoint, greedy, GenerationSettings(max_new_tokens=max_new_tokens), ModelLoader("float32"))
+    (arm,) = PromptBuilder(data, None, Task(), now=None).arms([models], expand(None, None), records)
+    return arm
 
 
 @pytest.fixture
@@ -32,7 +36,7 @@ def cut(tiny_gpt2):
 def test_limit_counts_usable_prompts_and_the_dropped_are_reported(cut):
     prompts, found = cut(["abc", "abcd", "", "0123456789", "never read"], prompt_tokens=3, limit=2)
     assert prompts == [(1, "abc", "d"), (3, "012", "3456")]
-    assert str(found) == "2 prompts from 4 documents; dropped: 1 too short to leave a continuation, 1 empty"
+    assert found.summary == "2 prompts from 4 documents; dropped: 1 too short to leave a continuation, 1 empty"
 
 
 def test_first_paragraph_ends_with_the_first_blank_line(cut):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from experiments import ExperimentError
-from tests.experiments.workflows.test_run import go, rows
+from tests.experiments.runs import go, rows
 
 PAGE = (Path(__file__).parents[3] / "docs" / "extending.md").read_text(encoding="utf-8")
 MINE = ["plugins=[my_rules.py]", "strategies=['within([0.5, 2])', 'cool_down(0.5) | top_p(0.9)']"]

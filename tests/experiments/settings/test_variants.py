@@ -7,7 +7,7 @@ import pytest
 import tokenizers
 
 from experiments import ExperimentError, load_config
-from tests.experiments.workflows.test_run import go, rows
+from tests.experiments.runs import go, rows
 from tests.tiny import EOS, byte_tokenizer, write_gpt2
 
 QUESTIONS = ["data.source=questions.csv", "data.prompt_tokens=null", "strategies=greedy"]
@@ -63,10 +63,10 @@ def test_a_new_variant_extends_a_run_and_an_edited_one_is_refused_even_after_an_
 
 
 def test_chat_has_one_start_token_and_a_prefill_opens_the_reply(chat_model):
-    chat = [*QUESTIONS, "data.field=question", "model=chat", "chat=true", "prefill={open: '', primed: Sure}"]
+    chat = [*QUESTIONS, "data.field=question", "model=chat", "chat=true", "prefill={open: '', prefilled: Sure}"]
     go(*chat, "system=Hush")
     opening = "<|endoftext|><system>Hush</><user>Why {not}?</><assistant>"
-    assert first_prompts() == {"open": opening, "primed": opening + "Sure"}
+    assert first_prompts() == {"open": opening, "prefilled": opening + "Sure"}
     with pytest.raises(ExperimentError, match="system was 'Hush', now 'Shout'"):
         go(*chat, "system=Shout")
 

@@ -20,7 +20,7 @@ from lm.attention import sequences
 from lm.model.parameters import parameters
 from lm.training import optimizer
 from tests.experiments.conftest import DOCUMENTS
-from tests.experiments.workflows.test_run import go
+from tests.experiments.runs import go
 from tests.lm.parity import assert_matches
 from tests.tiny import EOS, write_gpt2
 
@@ -186,7 +186,7 @@ def test_an_export_names_float32_and_never_overwrites(decodelab):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["model=base"], "fine-tuning takes architecture from the model"),
+        (["model=base"], "fine-tuning takes architecture and vocab_size from the model"),
         (["tokenizer=base"], "either it or tokenizer"),
         (["architecture.heads=3"], "multiple of heads"),
         (["step=3"], "Did you mean 'steps'?"),

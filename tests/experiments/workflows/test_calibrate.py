@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from experiments import ExperimentError, calibrate, load_config
-from tests.experiments.workflows.test_run import go
+from tests.experiments.runs import go
 
 
 def search(*overrides, **settings):

@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 from analysis import report
 from analysis.reporting import page
 from experiments import score
-from tests.experiments.workflows.test_run import go, rows
+from tests.experiments.runs import go, rows
 
 NASTY = "</script><b id=x>$x^$</b><!-- é\x1b"
 SHOWN = NASTY.replace("\x1b", r"\x1b")

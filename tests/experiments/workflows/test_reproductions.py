@@ -2,7 +2,7 @@ import pytest
 
 from analysis import table
 from experiments import ExperimentError, load_config
-from tests.experiments.workflows.test_run import go
+from tests.experiments.runs import go
 
 PAPER = """
 published:

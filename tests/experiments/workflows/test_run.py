@@ -6,23 +6,10 @@ import pandas as pd
 import pytest
 
 from decoding.engine import scan
-from experiments import ExperimentError, load_config, run
+from experiments import ExperimentError
 from tests.experiments.conftest import DOCUMENTS
+from tests.experiments.runs import KEY, contents, go, rows
 from tests.tiny import gpt2_tensors, write_gpt2
-
-KEY = ["model", "variant", "strategy", "prompt_id", "sample"]
-
-
-def go(*overrides, out="out"):
-    return run(load_config("study.yaml", overrides), out, report=False, quiet=True)
-
-
-def rows(folder="out"):
-    return pd.read_parquet(Path(folder, "generations")).sort_values(KEY, ignore_index=True)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def test_a_run_stores_every_row_and_its_metrics(study):

@@ -8,7 +8,7 @@ import pytest
 from analysis import table
 from experiments import ExperimentError, score
 from lm import Checkpoint
-from tests.experiments.workflows.test_run import contents, rows
+from tests.experiments.runs import contents, rows
 
 
 @pytest.fixture

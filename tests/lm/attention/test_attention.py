@@ -16,7 +16,7 @@ import lm
 from decoding.engine import cache as stages
 from decoding.engine import scan
 from lm.attention import cache, sequences
-from lm.attention.cache import Memory
+from lm.attention.cache import KeyValues
 from lm.devices import fused
 from lm.devices.placement import Placement
 from tests.lm.parity import SMALL, reference_logprobs, write_reference
@@ -101,7 +101,7 @@ def test_rows_get_their_sources_tokens_and_sources_stay(slots, end, data):
     sources = np.array([0, 1, *data.draw(st.lists(st.integers(0, 1), min_size=3, max_size=3))])
     starts = np.array([end, end, *data.draw(st.lists(st.integers(0, end), min_size=3, max_size=3))])
     values = np.arange(5 * 2 * slots * 3, dtype=np.float32).reshape(5, 2, slots, 3)
-    (copied,) = jax.jit(cache.copy_rows)((Memory(values.swapaxes(2, 3), values),), sources, starts, end)
+    (copied,) = jax.jit(cache.copy_rows)((KeyValues(values.swapaxes(2, 3), values),), sources, starts, end)
     np.testing.assert_array_equal(copied.keys.swapaxes(2, 3), copied.values)
     np.testing.assert_array_equal(copied.values[:2], values[:2])
     for row, (source, start) in enumerate(zip(sources, starts, strict=True)):
@@ -140,7 +140,7 @@ def test_a_layer_with_a_window_keeps_only_that_under_every_method(
     advance, slots = scan.advance, []
 
     def watched(batch, state, *rest):
-        slots.append([own.slots for own in (*batch.models[0].prefix.memories, *state.caches[0])])
+        slots.append([own.slots for own in (*batch.models[0].prefix.layers, *state.caches[0])])
         return advance(batch, state, *rest)
 
     monkeypatch.setattr(scan, "advance", watched)

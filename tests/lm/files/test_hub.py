@@ -8,10 +8,10 @@ import threading
 from urllib.parse import urlsplit
 
 import huggingface_hub
-import lm.hub
 import pytest
 
 import lm
+import lm.files.hub
 from tests.tiny import gpt2_tensors, write_gpt2
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -66,7 +66,7 @@ def hub(tmp_path, monkeypatch):
             "token": False,
         }
         monkeypatch.setattr(
-            lm.hub, "snapshot_download", functools.partial(huggingface_hub.snapshot_download, **options)
+            lm.files.hub, "snapshot_download", functools.partial(huggingface_hub.snapshot_download, **options)
         )
         yield server
         server.shutdown()

@@ -37,7 +37,7 @@ def take_lean_steps(monkeypatch):
 
     def watched(*given):
         state, news = advance(*given)
-        seen.append(np.array(state.memory[2]))
+        seen.append(np.array(state.method_state.leaders))
         return state, news
 
     def begin():
@@ -96,9 +96,9 @@ def test_rows_go_on_when_their_leader_is_stopped_beside_fillers_and_with_a_secon
 
     def decode():
         padded = Prompts(dict(enumerate(PROMPTS)), (7, 48))
-        for view in decoder.segments(padded, [Copy(cell, 0) for cell in cells], 8):
-            view.stopped = view.stopped | (np.arange(3) == 0)[None]
-        return [row for row in view.generations() if row.strategy != cells[0]]
+        for host in decoder.segments(padded, [Copy(cell, 0) for cell in cells], 8):
+            host.stopped = host.stopped | (np.arange(3) == 0)[None]
+        return [row for row in host.generations() if row.strategy != cells[0]]
 
     expected, seen = decode(), take_lean_steps()
     assert_same_rows(decode(), expected)
@@ -142,4 +142,4 @@ def test_a_common_opening_is_read_once(transformers, tmp_path, monkeypatch, toke
 )
 def test_the_opening_is_what_all_prompts_have_in_common(texts, common):
     padded = Prompts(dict(enumerate(texts)), (len(texts) + 1, max(map(len, texts))))
-    assert padded.common_opening(parts=1) == common
+    assert padded.common_opening(shards=1) == common

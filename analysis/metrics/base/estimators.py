@@ -1,0 +1,50 @@
+"""The four ways in which a metric gives its value together with its values on resampled prompts."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from analysis.metrics.base.texts import Texts
+from analysis.statistics.estimate import Estimate, join_notes
+from analysis.statistics.resampling import Values, subsets
+
+
+def of_corpus(texts: Texts, values: Values, *notes: str, n: int | None = None, per_text: Any = None) -> Estimate:
+    """A metric that compares texts with each other, from its values on the columns of `texts.members`."""
+    return Estimate(float(values[0]), n or len(texts), join_notes(*notes), per_text, texts.prompts, values[1:])
+
+
+def of_sums(
+    texts: Texts, counts: Sequence[ArrayLike], formula: Callable[..., Values], undefined: str, *notes: str
+) -> Estimate:
+    """A `formula` of sums over texts. It is NaN, for the reason `undefined`, where it divides zero by zero.
+
+    Each of `counts` has a number for each text. A text that is zero in all of them is not counted.
+    """
+    by_text = np.array(counts, np.float64)  # [counts, texts]
+    by_prompt = np.array([np.bincount(texts.prompt, count) for count in by_text])  # [counts, prompts]
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        values = formula(*(by_prompt @ subsets(texts.prompts)))  # [1 + SUBSETS]
+        per_text = formula(*by_text)
+        left_out = formula(*(by_prompt.sum(axis=1, keepdims=True) - by_prompt))  # [prompts]
+    n, prompts = int(by_text.any(axis=0).sum()), int(by_prompt.any(axis=0).sum())
+    if math.isnan(values[0]):
+        return Estimate.missing(n, undefined)
+    return Estimate(float(values[0]), n, join_notes(*notes), per_text, prompts, values[1:], left_out)
+
+
+def of_mean(texts: Texts, per_text: ArrayLike, undefined: str = "", *notes: str) -> Estimate:
+    """The mean over the texts whose value is not NaN."""
+    values = np.asarray(per_text, np.float64)
+    known = ~np.isnan(values)
+    return of_sums(texts, [np.where(known, values, 0), known], np.divide, undefined, *notes)
+
+
+def of_prompts(texts: Texts, per_prompt: ArrayLike, undefined: str = "", *notes: str) -> Estimate:
+    """The mean over the prompts whose value is not NaN, each with the same weight."""
+    values = np.asarray(per_prompt, np.float64)[texts.prompt]
+    weights = ~np.isnan(values) / np.bincount(texts.prompt)[texts.prompt]
+    return of_sums(texts, [np.nan_to_num(values) * weights, weights], np.divide, undefined, *notes)

@@ -1,0 +1,50 @@
+"""Warns where cells differ in more than their strategy, so that their values cannot be compared."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from analysis.keys import ARM, HUMAN, KEY
+
+# Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
+_LENGTH_TOLERANCE = 1.1
+_MOST_EXAMPLES = 6
+
+
+def warnings_about(estimates: pd.DataFrame) -> list[str]:
+    """`estimates` is `Results.estimates`."""
+    cells = estimates.drop_duplicates(KEY)
+    generated = cells[cells["strategy"] != HUMAN]
+    return [*_unlike_prompts(cells), *_unlike_amounts(generated), *_unlike_scorers(estimates)]
+
+
+def _unlike_prompts(cells: pd.DataFrame) -> Iterator[str]:
+    if cells["prompt_ids"].nunique() > 1:
+        yield "Unlike prompts: the cells do not all have the same ones. Such cells are compared unpaired."
+        return
+    # The models and variants of one run are meant to word a prompt differently.
+    differ_between_runs = len({frozenset(texts) for _, texts in cells.groupby("run")["prompt_texts"]}) > 1
+    differ_in_an_arm = cells.groupby(["run", *ARM])["prompt_texts"].nunique().max() > 1
+    if differ_between_runs or differ_in_an_arm:
+        yield "Unlike prompts: the cells have the same prompt ids, but not the same text for them."
+
+
+def _unlike_amounts(cells: pd.DataFrame) -> Iterator[str]:
+    if cells["texts"].nunique() > 1:
+        yield f"Unlike n: {_examples(cells, cells['texts'])}. Self-BLEU, distinct-n, Zipf and MAUVE depend on it."
+    lengths = cells["cap"].fillna(cells["reach"]).astype(int)
+    if cells["cap"].nunique() > 1 or lengths.max() > _LENGTH_TOLERANCE * lengths.min():
+        yield f"Unlike lengths, in tokens: {_examples(cells, lengths)}. Most metrics depend on length."
+
+
+def _unlike_scorers(estimates: pd.DataFrame) -> Iterator[str]:
+    for measure, scorers in estimates.groupby("measure", sort=False)["scorer"]:
+        if scorers.nunique() > 1 and measure in ("perplexity", "coherence", "mauve"):
+            yield f"Unlike scorers: {measure!s} is under each row's own model. A run can name one for all."
+
+
+def _examples(cells: pd.DataFrame, amounts: "pd.Series[Any]") -> str:
+    """The first cell with each amount."""
+    firsts = cells.assign(amount=amounts).drop_duplicates("amount").head(_MOST_EXAMPLES).to_dict("records")
+    return "; ".join(f"{row['amount']} for {row['strategy']} in {row['run']}" for row in firsts)

@@ -1,0 +1,84 @@
+"""The three tables of a comparison."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from analysis.comparing.comparison import Comparison
+from analysis.keys import KEY
+from analysis.runs.results import Results
+from analysis.tables.layout import Entry, TextTable, bounds, heading, number
+
+_LEVEL = 0.05
+_MOST_BUDGETS = 8
+
+
+def comparison_layouts(results: Results, comparison: Comparison) -> dict[str, TextTable]:
+    """By the names of `Comparison`'s tables."""
+    styles = {row["measure"]: row for row in results.estimates.drop_duplicates("measure").to_dict("records")}
+    return {
+        "differences": _differences(results, comparison.differences, styles),
+        "frontier": _frontier(results, comparison.frontier, styles),
+        "best_of_n": _best_of_n(results, comparison.best_of_n, styles),
+    }
+
+
+def _differences(results: Results, frame: pd.DataFrame, styles: dict[str, Any]) -> TextTable:
+    several = frame["baseline"].nunique() > 1
+    keys = [*results.varying, "baseline"] if several else results.varying
+    rows = []
+    for row in frame.to_dict("records"):
+        style = styles[row["metric"]]
+        gap = number(row["difference"], style, "+"), bounds(row["ci_low"], row["ci_high"], style)
+        words = [*(row[key] for key in keys), heading(style)]
+        rows.append([*map(Entry, words), Entry(*gap, row["p_holm"] < _LEVEL), _p(row["p"]), _p(row["p_holm"])])
+    title = "Differences from " + ("the baseline" if several or frame.empty else frame["baseline"].iloc[0])
+    note = (
+        "Brackets are 95% intervals over prompts, each for itself. "
+        f"Holm's correction spans these {frame['p'].count()} tests, and bold is below {_LEVEL} after it."
+    )
+    headings = [*map(str.capitalize, keys), "Metric", "Difference", "p", "Holm p"]
+    notes = [note if rows else "No cell has a baseline other than itself.", *results.warnings]
+    return TextTable(title, headings, len(keys) + 1, rows, notes)
+
+
+def _frontier(results: Results, frame: pd.DataFrame, styles: dict[str, Any]) -> TextTable:
+    measures = list(frame.columns[len(KEY) : -1])
+    rows = [
+        [*(Entry(row[key]) for key in results.varying), *(Entry(number(row[m], styles[m])) for m in measures)]
+        for row in frame[frame["on_frontier"].astype(bool)].sort_values([*KEY[1:3], *measures]).to_dict("records")
+    ]
+    note = "No other strategy is better in both. That is by the values alone: some gaps may be noise."
+    headings = [*map(str.capitalize, results.varying), *(heading(styles[measure]) for measure in measures)]
+    notes = [note if rows else "It needs a metric of quality and one of diversity: see --quality and --diversity."]
+    return TextTable("Quality-diversity frontier", headings, len(results.varying), rows, notes)
+
+
+def _best_of_n(results: Results, frame: pd.DataFrame, styles: dict[str, Any]) -> TextTable:
+    if frame.empty:
+        return TextTable(
+            "Best of N", ["Family"], 1, [], ["It needs a metric to tune for (--objective), and more prompts."]
+        )
+    style, keys = styles[frame["metric"].iloc[0]], [k for k in results.varying if k in ("model", "variant")]
+    keys += ["goal", "family"] if frame["goal"].nunique() > 1 else ["family"]
+    budgets = sorted(frame["budget"].unique())
+    if len(budgets) > _MOST_BUDGETS:
+        budgets = [n for n in budgets if n in set(frame["settings"]) or math.log2(n).is_integer()]
+    rows = []
+    for key, family in frame.groupby(keys, sort=False):
+        by_budget = {
+            row["budget"]: Entry(number(row["value"], style), bounds(row["low"], row["high"], style))
+            for row in family.to_dict("records")
+        }
+        rows.append([*(Entry(str(part)) for part in key), *(by_budget.get(budget, Entry("")) for budget in budgets)])
+    title = f"Best of N settings: {heading(style)}" + ("" if "goal" in keys else f", {frame['goal'].iloc[0]}")
+    note = (
+        "Chosen on half of the prompts and measured on the other half. Brackets span the middle 95% of the splits. "
+        "Compare families at the same N."
+    )
+    return TextTable(title, [*map(str.capitalize, keys), *(f"N={n}" for n in budgets)], len(keys), rows, [note])
+
+
+def _p(value: float) -> Entry:
+    return Entry("n/a" if math.isnan(value) else f"{value:.3f}" if value >= 0.001 else "<0.001")

@@ -1,0 +1,65 @@
+"""Turns a continuation into text token by token: for streaming, for the report, and to find an answer's tokens."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+_CONTEXT = 8  # enough of the prompt's last tokens to decide a leading space
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+
+
+class TokenStream:
+    """Gives the text that each token makes final. No later token can take it back.
+
+    A run of byte tokens, as Llama and Gemma have, is valid or invalid as a whole, and `DecodeStream` fails if text that
+    it has given out turns invalid. So such a run is held back until it is over.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]) -> None:
+        self._tokenizer, self._stream = tokenizer, DecodeStream(skip_special_tokens=False)
+        self._held = list(prompt[-_CONTEXT:])
+        self._prompt_text = tokenizer.decode(self._held, skip_special_tokens=False)
+        self.pieces: list[str] = []
+        """One for each token so far. Text that several tokens spell together stands at the first of them."""
+        self.settled = 0
+        """How many of the tokens have given all their text."""
+
+    def step(self, token: int) -> str:
+        spelling = self._tokenizer.id_to_token(token)
+        if spelling is None or _BYTE_TOKEN.fullmatch(spelling):  # an unknown id has no text, so it ends no run
+            self._hold(token)
+            return ""
+        text = self._release()
+        self._hold(token)
+        return text + self._release()
+
+    def _hold(self, token: int) -> None:
+        self._held.append(token)
+        self.pieces.append("")
+
+    def _release(self) -> str:
+        held, self._held = self._held, []
+        if not held or (text := self._stream.step(self._tokenizer, held)) is None:
+            return ""
+        # The stream's first text opens with the prompt's, but for a character that the prompt left incomplete.
+        shared = os.path.commonprefix([self._prompt_text, text])  # noqa: RUF071
+        text, self._prompt_text = text.removeprefix(shared), ""
+        if self.settled < len(self.pieces):
+            self.pieces[self.settled], self.settled = text, len(self.pieces)
+        return text
+
+
+def split_by_token(text: str, tokenizer: Tokenizer, prompt: Sequence[int], tokens: Sequence[int]) -> list[str]:
+    """Cut a continuation's stored `text` into one piece for each token. The pieces always add up to it."""
+    stream = TokenStream(tokenizer, prompt)
+    for token in tokens:
+        stream.step(token)
+    # The first token that is not settled takes the rest of the text. If there is none, the last one does.
+    ends = list(itertools.accumulate(map(len, stream.pieces)))
+    last = min(stream.settled, len(tokens) - 1)
+    ends[last:] = [len(text)] * len(ends[last:])
+    return [text[start:end] for start, end in itertools.pairwise([0, *ends])]

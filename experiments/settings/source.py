@@ -1,0 +1,80 @@
+"""The keys that say which records to read, and how they are cut into prompts."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from fsspec.utils import infer_compression
+from pydantic import Field, model_validator
+
+from experiments.settings.section import Section, count_or
+
+_BUILTIN = "builtin:python-docs"
+_FORMAT_OF_SUFFIX = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".txt": "text",
+    ".parquet": "parquet",
+}
+
+
+class Source(Section):
+    """The keys of `data` that say what to read."""
+
+    source: str = Field(min_length=1)
+    field: str = "text"
+    format: Literal["jsonl", "json", "csv", "text", "parquet"] | None = None
+    name: str | None = None
+    split: str | None = None
+    streaming: bool | None = None
+
+    @property
+    def kind(self) -> Literal["builtin", "file", "hub"]:
+        if self.source.startswith("builtin:"):
+            return "builtin"
+        return "file" if self.format or names_a_file(self.source, Path()) else "hub"
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        if self.kind == "builtin" and (self.source != _BUILTIN or self.format):
+            raise ValueError(f"the only built-in source is {_BUILTIN}, and it takes no format")
+        for key in ("name", "split", "streaming"):
+            if self.kind != "hub" and getattr(self, key) is not None:
+                raise ValueError(f"{key} applies only to a Hub dataset, and {self.source} is not one")
+        return self
+
+
+class Data(Source):
+    """Where the documents come from, and how they are cut into prompts."""
+
+    prompt_tokens: Annotated[int | Literal["first_paragraph"], count_or("first_paragraph", 0)] | None = None
+    limit: int | None = Field(None, ge=1)
+    answer: str | None = Field(None, min_length=1)
+
+
+class FileName(NamedTuple):
+    """What the name of a file or a URL says."""
+
+    stem: str
+    """The name without the endings of the format and the compression."""
+    format: str | None
+    compression: str | None
+
+    @classmethod
+    def of(cls, source: str) -> "FileName":
+        path = Path(urlsplit(source).path if "://" in source else source)
+        compression = infer_compression(path.name.lower())
+        if compression:
+            path = Path(path.stem)
+        return cls(path.stem, _FORMAT_OF_SUFFIX.get(path.suffix.lower()), compression)
+
+
+def names_a_file(source: str, folder: Path) -> bool:
+    """Anything else is taken for a Hub dataset's id."""
+    is_explicit = "://" in source or source.startswith((".", "~")) or Path(source).is_absolute()
+    # Unlike `Path.is_file`, this does not fail on a name that is too long to be one.
+    return is_explicit or FileName.of(source).format is not None or os.path.isfile(folder / source)  # noqa: PTH113

@@ -1,0 +1,84 @@
+"""What a run folder says about its study: the manifest, the cells and the prompts."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from analysis.keys import HUMAN
+from analysis.runs.schema import Manifest
+from experiments.digest import digest
+from experiments.measuring.evaluator import Evaluator
+from experiments.prompts.arm import Arm
+from experiments.settings.config import Config
+from experiments.settings.metrics import MetricSettings
+from experiments.storage.manifest import identify
+
+_SETTINGS = {"seed", "max_new_tokens", "stop", "chat", "system", "chat_options"}
+
+
+def describe_generation(config: Config, arms: Sequence[Arm], now: datetime.datetime, *, weights: bool) -> Manifest:
+    """The manifest's keys that decide the rows. Without `weights` they are neither fetched nor fingerprinted."""
+    helpers = arms[0].models.helpers
+    return Manifest(
+        kind="run",
+        started=now.isoformat(),
+        settings=config.model_dump(include=_SETTINGS),
+        data=config.data.model_dump(),
+        models={arm.checkpoint.name: identify(arm.checkpoint, config.dtype, weights=weights) for arm in arms},
+        helpers={name: identify(helper, config.dtype, weights=weights) for name, helper in helpers.items()},
+        plugins=dict(config.loaded_plugins.fingerprints),
+        published=_published(config, arms),
+        prompts=[
+            {**arm.key, "count": len(arm.prompts), "dropped": arm.dropped, "fingerprint": digest(arm.prompts)}
+            for arm in arms
+        ],
+    )
+
+
+def describe_measuring(settings: MetricSettings, evaluator: Evaluator) -> Manifest:
+    """The keys that decide the metrics. The weights are fetched, so that a faulty model shows before long work."""
+    return Manifest(
+        scorers={model.name: identify(model, settings.dtype, weights=True) for model in evaluator.checkpoints},
+        measuring=settings.model_dump(include={"metrics", "samples", "answer_pattern", "confidence"}),
+    )
+
+
+def claim_of(manifest: Manifest, plans: Sequence[str]) -> str:
+    """A digest of all that decides the rows and their files."""
+    deciding = [manifest["settings"], manifest["models"], manifest["helpers"], manifest["plugins"], manifest["prompts"]]
+    return digest([deciding, plans])
+
+
+def cell_table(arms: Sequence[Arm]) -> pd.DataFrame:
+    """The content of `cells.csv`."""
+    lines = []
+    for arm in arms:
+        if arm.has_humans:
+            lines.append({**arm.key, "strategy": HUMAN, "family": HUMAN})
+        for cell in arm.models.cells:
+            lines.append({**arm.key, "strategy": cell.label, "family": cell.family, **cell.parameters})
+    return pd.DataFrame(lines, dtype=object)
+
+
+def prompt_rows(arms: Sequence[Arm]) -> Iterator[dict[str, Any]]:
+    """The content of `prompts.parquet`."""
+    for arm in arms:
+        for prompt in arm.prompts:
+            yield {
+                **arm.key,
+                "prompt_id": prompt.prompt_id,
+                "prompt": arm.checkpoint.tokenizer.decode(prompt.tokens),
+                "prompt_tokens": prompt.tokens,
+                "human_tokens": prompt.human,
+                "answer": arm.answers.get(prompt.prompt_id),
+            }
+
+
+def _published(config: Config, arms: Sequence[Arm]) -> dict[str, Any] | None:
+    if not config.published:
+        return None
+    settings = config.model_dump()
+    settings["data"]["limit"] = min(len(arm.prompts) for arm in arms)  # the source may have had fewer
+    return config.published.describe(settings, config.loaded_plugins, [cell.label for cell in config.cells])

@@ -1,0 +1,21 @@
+"""Runs the `study` fixture, and reads what it stored."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from experiments import load_config, run
+
+KEY = ["model", "variant", "strategy", "prompt_id", "sample"]
+
+
+def go(*overrides, out="out"):
+    return run(load_config("study.yaml", overrides), out, report=False, quiet=True)
+
+
+def rows(folder="out"):
+    return pd.read_parquet(Path(folder, "generations")).sort_values(KEY, ignore_index=True)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
