@@ -3,10 +3,12 @@ from pathlib import Path
 
 import jax
 import pytest
+import tokenizers
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from experiments.cli import app
+from lm.files.tokenizer import Tokenizer
 from tests.tiny import write_gpt2
 
 settings.register_profile(
@@ -35,6 +37,16 @@ def transformers():
 @pytest.fixture(scope="session")
 def tiny_gpt2(tmp_path_factory):
     return write_gpt2(tmp_path_factory.mktemp("tiny-gpt2"))
+
+
+@pytest.fixture(scope="session")
+def fallback_tokenizer(tmp_path_factory):
+    """With words that hold a stop string's start or end, and byte tokens as Llama and Gemma have."""
+    tokens = ["a", "ab", "ba", "b c", "<0xE4>", "<0xBD>", "<0xA0>"]
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(dict(zip(tokens, range(7), strict=True)), "a"))
+    backend.decoder = tokenizers.decoders.Sequence([tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()])
+    backend.save(str(path := tmp_path_factory.mktemp("fallback") / "tokenizer.json"))
+    return Tokenizer(path)
 
 
 @pytest.fixture

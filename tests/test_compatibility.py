@@ -1,8 +1,8 @@
 """What a release offered or wrote keeps working. `docs/development.md` says what may change here."""
 
-import importlib.metadata
 import io
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +28,9 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 def test_the_jaxlib_with_slow_loops_cannot_be_installed():
-    (jaxlib,) = (r for r in map(Requirement, importlib.metadata.requires("decodelab")) if r.name == "jaxlib")
-    assert "0.11.1" not in jaxlib.specifier
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (jaxlib,) = (r for r in map(Requirement, project["dependencies"]) if r.name == "jaxlib")
+    assert [version in jaxlib.specifier for version in ("0.11.0", "0.11.1", "0.11.2")] == [True, False, True]
 
 
 @pytest.fixture
@@ -59,6 +60,14 @@ def test_a_run_of_format_1_resumes_and_extends(old):
     more = old("run") | {"strategies": ["greedy"], "samples": 2}
     assert run(Config.model_validate(more), "run", report=False, quiet=True).new_rows == 6
     assert generations.items() <= contents("run/generations").items()
+
+
+def test_a_config_of_format_1_draws_the_text_that_it_drew_then(old):
+    """If the random numbers changed, a run that is resumed or extended would no longer be paired with its old rows."""
+    run(Config.model_validate(old("run")), "anew", report=False, quiet=True)
+    then, now = rows("run"), rows("anew")
+    assert (np.concatenate(then.kept_size.dropna().tolist()) > 1).any()
+    assert now.text.tolist() == then.text.tolist()
 
 
 def test_scored_text_of_format_1_is_measured_again(old):

@@ -53,6 +53,20 @@ def test_a_difference_of_means_is_the_paired_t_test(tmp_path):
     assert (row.p, row.ci_low, row.ci_high) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
 
 
+def test_an_unpaired_difference_has_the_variance_of_both_sides(tmp_path):
+    a, b = [5, 9, 14, 3, 8, 8, 20], [7, 9, 11, 10, 8, 12]
+    (row,) = compare(write_run(tmp_path / "r", with_lengths({"a": a, "b": b}), ["length"])).differences.itertuples()
+    welch = stats.ttest_ind(b, a, equal_var=False).statistic
+    assert not row.paired and row.p == pytest.approx(2 * stats.t.sf(abs(welch), len(b) - 1))
+
+
+def test_four_prompts_of_twenty_that_differ_in_a_share_prove_nothing(tmp_path):
+    """McNemar's exact test gives 0.125 here, where a plain paired t-test would give 0.04."""
+    rows = with_lengths({"a": [2] * 20, "b": [6] * 4 + [2] * 16})
+    (row,) = compare(write_run(tmp_path / "r", rows, ["repetition"])).differences.itertuples()
+    assert row.difference == pytest.approx(0.2) and 0.05 < row.p < 0.15
+
+
 def test_holm():
     np.testing.assert_allclose(holm(np.array([0.01, 0.04, 0.03, 0.005, 0.6])), [0.04, 0.09, 0.09, 0.025, 0.6])
 

@@ -1,7 +1,5 @@
 import collections
 import math
-import subprocess
-import sys
 from unittest import mock
 
 import numpy as np
@@ -192,8 +190,3 @@ def test_rows_that_cannot_be_measured_are_refused():
         result("perplexity", [[1]])
     with pytest.raises(AnalysisError, match="sample 0 of prompt 3 twice"):
         result("length", [[1], [2]], prompt_id=3, sample=0)
-
-
-def test_analysis_imports_without_jax():
-    check = "import sys, analysis; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

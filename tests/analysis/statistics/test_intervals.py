@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from analysis import measure
+from analysis.statistics.resampling import subset_variance, subsets
 from benchmarks.coverage import coverage, draw_prompts, draw_texts
 from tests.analysis.simulated import with_lengths
 
@@ -19,8 +21,13 @@ from tests.analysis.simulated import with_lengths
 def test_intervals_cover_the_expectation(samples, metrics):
     random = np.random.default_rng(0)
     rows = pd.concat(draw_texts(random, draw_prompts(random, 40), str(trial), samples) for trial in range(200))
-    covered = coverage(measure(rows, metrics).cells)
-    assert len(covered) == len(metrics) and covered.between(0.90, 0.98).all(), covered
+    cells = measure(rows, metrics).cells
+    assert len(cells) == 200 * len(metrics) and cells.ci_low.notna().all()
+    assert (covered := coverage(cells)).between(0.90, 0.98).all(), covered
+    # A rate of coverage is noisy. The width, in standard deviations of the value over the trials, tells far more.
+    by_metric = cells.assign(margin=(cells.ci_high - cells.ci_low) / 2).groupby("metric")
+    widths = by_metric.margin.mean() / by_metric.value.std()
+    assert widths.mean() == pytest.approx(stats.t.ppf(0.975, 39), rel=0.06), widths
 
 
 def test_more_samples_of_the_same_texts_add_no_certainty():
@@ -40,3 +47,26 @@ def test_a_rate_of_zero_has_an_upper_bound():
 def test_a_mean_of_symmetric_values_gets_students_interval():
     (row,) = measure(with_lengths({"s": [10, 12, 14, 16, 18]}), ["length"]).cells.itertuples()
     assert (row.ci_low, row.ci_high) == pytest.approx((14 - 2.776445 * 2**0.5, 14 + 2.776445 * 2**0.5))
+
+
+def test_an_interval_reaches_further_on_the_side_of_the_longer_tail():
+    lengths = np.array([5, 5, 6, 6, 7, 8, 9, 12, 20, 42])
+    student = stats.t.interval(0.95, 9, lengths.mean(), stats.sem(lengths))
+    (row,) = measure(with_lengths({"s": lengths}), ["length"]).cells.itertuples()
+    assert row.ci_low == pytest.approx(student[0]) and row.ci_high > student[1] + 1
+
+
+def test_a_share_gets_the_interval_of_agresti_and_coull():
+    """Of 100 texts, 20 loop. Two successes and two failures are added, or more exactly 1.96 ** 2 / 2 of each."""
+    rows = with_lengths({"s": [6] * 20 + [2] * 80})
+    (row,) = measure(rows, ["repetition"]).cells.itertuples()
+    assert (row.value, row.ci_low, row.ci_high) == pytest.approx((0.2, 0.1326, 0.2896), abs=1e-4)
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2])
+def test_the_variance_is_extrapolated_at_the_rate_at_which_it_falls(exponent):
+    """Values whose variance is size ** -exponent, on the quarters and halves of 400 prompts."""
+    sizes = subsets(400).sum(axis=0)[1:]
+    random = np.random.default_rng(0)
+    found = [subset_variance(random.normal(0, sizes ** (-exponent / 2)), 400)[0] for _ in range(50)]
+    assert np.mean(found) == pytest.approx(400.0**-exponent, rel=0.2)

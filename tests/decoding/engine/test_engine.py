@@ -25,16 +25,19 @@ def tokens_of(generations):
 
 
 def cooled_top_three():
-    """The law of temperature(0.7) | top_k(3) after each token."""
-    law = PROBABILITIES ** (1 / 0.7) * (np.sort(PROBABILITIES)[:, -3:-2] <= PROBABILITIES)
-    return law / law.sum(axis=1, keepdims=True)
+    """The distribution of temperature(0.7) | top_k(3) after each token."""
+    distribution = PROBABILITIES ** (1 / 0.7) * (np.sort(PROBABILITIES)[:, -3:-2] <= PROBABILITIES)
+    return distribution / distribution.sum(axis=1, keepdims=True)
 
 
-def test_sequences_follow_the_enumerated_law():
-    law = cooled_top_three()
+def test_sequences_follow_the_enumerated_distribution():
+    distribution = cooled_top_three()
     generations = generate(MODEL, [[1, 2]], "temperature(0.7) | top_k(3)", max_new_tokens=3, samples=8000)
     counts = collections.Counter(map(tuple, tokens_of(generations)))
-    exact = {(a, b, c): law[2, a] * law[a, b] * law[b, c] for a, b, c in itertools.product(range(6), repeat=3)}
+    exact = {
+        (a, b, c): distribution[2, a] * distribution[a, b] * distribution[b, c]
+        for a, b, c in itertools.product(range(6), repeat=3)
+    }
     possible = [sequence for sequence, p in exact.items() if p]
     assert set(counts) <= set(possible)
     assert stats.chisquare([counts[s] for s in possible], [8000 * exact[s] for s in possible]).pvalue > 0.01
@@ -42,12 +45,12 @@ def test_sequences_follow_the_enumerated_law():
 
 def test_the_trace_keeps_the_models_numbers_apart_from_the_samplers():
     (row,) = generate(MODEL, [[1, 2]], "temperature(0.7) | top_k(3)", max_new_tokens=11)
-    before, law = [2, *row.tokens[:-1]], cooled_top_three()
+    before, distribution = [2, *row.tokens[:-1]], cooled_top_three()
     assert (len(row.tokens), row.finish_reason) == (11, "length")
     np.testing.assert_allclose(row.logprobs, np.log(PROBABILITIES[before, row.tokens]), atol=1e-5)
-    np.testing.assert_allclose(row.sampler_logprobs, np.log(law[before, row.tokens]), atol=1e-5)
+    np.testing.assert_allclose(row.sampler_logprobs, np.log(distribution[before, row.tokens]), atol=1e-5)
     np.testing.assert_allclose(row.entropy, stats.entropy(PROBABILITIES[before], axis=1), atol=1e-5)
-    np.testing.assert_allclose(row.kept_mass, (PROBABILITIES * (law > 0)).sum(axis=1)[before], atol=1e-5)
+    np.testing.assert_allclose(row.kept_mass, (PROBABILITIES * (distribution > 0)).sum(axis=1)[before], atol=1e-5)
     assert row.kept_size.tolist() == [3] * 11
 
 
@@ -208,3 +211,14 @@ def test_taking_ended_rows_out_changes_no_row(monkeypatch, slots_per_row):
     compacted = generate(model, prompts, strategies, **settings)
     assert [row.tokens.tolist() for row in compacted] == [row.tokens.tolist() for row in whole]
     assert seen[0] == 36 and len(set(seen)) >= 3 and seen == sorted(seen, reverse=True)
+
+
+def test_ended_rows_are_taken_out_where_a_model_is_its_own_amateur(monkeypatch):
+    """The two then share one prefix, which may be freed only once."""
+    model, seen, advance = Summing(random_markov(13).logits), [], scan.advance
+    given = (model, [[1, 2], [5]], "contrastive_decoding('itself', alpha=0, temperature=1)")
+    settings = {"max_new_tokens": 48, "samples": 8, "eos_ids": [0], "helpers": {"itself": model}}
+    whole = generate(*given, **settings)
+    monkeypatch.setattr(compaction, "_WORTH_COMPILING", 1)
+    monkeypatch.setattr(scan, "advance", lambda *a: seen.append(len(a[1].caches[0])) or advance(*a))
+    assert tokens_of(generate(*given, **settings)) == tokens_of(whole) and min(seen) < 16

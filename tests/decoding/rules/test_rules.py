@@ -43,6 +43,15 @@ def test_probability_floors(rule, logits, x):
     assert_cut_at(kept(rule.format(x), logits), logits, p, FLOORS[rule](p, x))
 
 
+def test_eta_lowers_its_floor_where_the_entropy_is_high():
+    """Of eight tokens, the entropy is seldom high enough for that."""
+    logits = np.linspace(0, -6, 300, dtype=np.float32)
+    p = softmax(logits.astype(float))
+    floor = 0.1 * np.exp(-stats.entropy(p))
+    assert p.min() < floor < 0.01 < p.max()
+    assert_cut_at(kept("eta(0.01)", logits), logits, p, floor)
+
+
 @given(ROWS, st.floats(0, 3))
 def test_top_n_sigma(logits, n):
     sigma = logits[np.isfinite(logits)].astype(float).std()

@@ -20,12 +20,12 @@ LOGITS, EOS = np.asarray(MODEL.logits, float), 3
 TARGET, HELPERS = LookaheadMarkov(MODEL.logits), {"draft": LookaheadMarkov(DRAFT.logits)}
 
 
-def enumerate_texts(start, length, law=lambda text: softmax(LOGITS[text[-1]])):
+def enumerate_texts(start, length, distribution=lambda text: softmax(LOGITS[text[-1]])):
     """The probability of every complete continuation."""
     texts, growing = {}, {(): 1.0}
     while growing:
         text, p = growing.popitem()
-        for token in np.flatnonzero(following := law([start, *text])):
+        for token in np.flatnonzero(following := distribution([start, *text])):
             longer = (*text, int(token))
             (texts if token == EOS or len(longer) == length else growing)[longer] = p * following[token]
     return texts
@@ -53,7 +53,14 @@ def test_a_wide_beam_finds_the_optimum_and_its_length_counts_generated_tokens_on
     assert len({len(row.tokens) for row in rows}) > 1
 
 
-def test_a_beam_of_one_is_greedy_and_rules_see_each_lanes_own_text(monkeypatch):
+def test_a_beam_goes_on_while_a_longer_text_could_still_win():
+    """Ending at once scores log 0.6 = -0.5. Going on costs log 0.4 = -0.9 once, which eight tokens share."""
+    model = Markov(np.log(np.float32([[1e-9, 0.4, 0.6], [1e-9, 1, 1e-9], [0.3, 0.3, 0.4]])))
+    short, long = generate(model, [[0]], "beam(2, [0, 1])", max_new_tokens=8, eos_ids=[2])
+    assert (short.tokens.tolist(), long.tokens.tolist()) == ([2], [1] * 8)
+
+
+def test_a_beam_of_one_is_greedy_and_rules_see_each_beams_own_text(monkeypatch):
     monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 1)
     strategies = ["greedy", "beam(1)", "no_repeat_ngram(2) | beam(5)"]
     greedy, narrow, wide = generate(random_markov(9), [[0]], strategies, max_new_tokens=30)
@@ -89,20 +96,20 @@ def test_stochastic_beam_samples_across_blocks_of_the_vocabulary():
     assert_fits(generate(model, [[0]], "stochastic_beam(2)", max_new_tokens=1, samples=3000), exact)
 
 
-def test_speculative_sampling_keeps_the_targets_law_under_a_chain_that_reads_the_text():
-    def law(text):
+def test_speculative_sampling_keeps_the_targets_distribution_under_a_chain_that_reads_the_text():
+    def distribution(text):
         p = softmax((LOGITS[text[-1]] - 0.7 * np.bincount(np.array(text[1:], int), minlength=4)) / 1.3)
         return p * (p > p.min()) / (1 - p.min())
 
     strategy = "frequency_penalty(0.7) | temperature(1.3) | top_k(3) | speculative('draft', lookahead=2)"
     rows = generate(TARGET, [[0]], strategy, max_new_tokens=5, samples=8000, eos_ids=[EOS], helpers=HELPERS)
-    assert_fits(rows, enumerate_texts(0, 5, law))
+    assert_fits(rows, enumerate_texts(0, 5, distribution))
     for row in rows[:20]:
-        expected = [law([0, *row.tokens[:i]])[token] for i, token in enumerate(row.tokens)]
+        expected = [distribution([0, *row.tokens[:i]])[token] for i, token in enumerate(row.tokens)]
         np.testing.assert_allclose(np.exp(row.sampler_logprobs), expected, atol=1e-5)
 
 
-def test_proposals_are_accepted_as_often_as_the_two_laws_overlap():
+def test_proposals_are_accepted_as_often_as_the_two_distributions_overlap():
     rows = generate(TARGET, [[0]], "speculative('draft')", max_new_tokens=2, samples=4000, helpers=HELPERS)
     overlap = np.minimum(softmax(LOGITS, axis=1), softmax(np.asarray(DRAFT.logits), axis=1)).sum(axis=1)
     assert {row.accepted[0] for row in rows} == {-1}
@@ -110,13 +117,15 @@ def test_proposals_are_accepted_as_often_as_the_two_laws_overlap():
 
 
 def test_contrastive_decoding_at_a_temperature_samples_its_scores():
-    def law(text):
+    def distribution(text):
         expert, amateur = log_softmax(LOGITS[text[-1]]), log_softmax(np.asarray(DRAFT.logits[text[-1]], float))
-        return softmax(np.where(expert >= expert.max() + np.log(0.2), (1.4 * expert - 0.4 * amateur) / 2, -np.inf))
+        return softmax(np.where(expert >= expert.max() + np.log(0.05), (1.9 * expert - 0.9 * amateur) / 2, -np.inf))
 
-    strategy = "contrastive_decoding('draft', alpha=0.2, beta=0.4, temperature=2)"
+    strategy = "contrastive_decoding('draft', alpha=0.05, beta=0.9, temperature=2)"
     rows = generate(MODEL, [[1]], strategy, max_new_tokens=3, samples=4000, eos_ids=[EOS], helpers={"draft": DRAFT})
-    assert_fits(rows, enumerate_texts(1, 3, law))
+    exact = enumerate_texts(1, 3, distribution)
+    assert 10 < len(exact) < len(enumerate_texts(1, 3))
+    assert_fits(rows, exact)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +170,7 @@ def test_a_missing_helper_or_protocol_is_named():
         generate(MODEL, [[0]], "contrastive_search(2, 0.5)", max_new_tokens=2)
 
 
-def test_accelerators_way_of_moving_lanes_gives_the_same_text(tiny_gpt2, pose_as):
+def test_accelerators_way_of_moving_beams_gives_the_same_text(tiny_gpt2, pose_as):
     model = lm.Checkpoint(str(tiny_gpt2)).load("float32")
 
     def run(backend):

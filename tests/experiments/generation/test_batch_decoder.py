@@ -1,6 +1,7 @@
 import threading
 
 import jax
+import jax.numpy as jnp
 import pytest
 
 import lm
@@ -29,16 +30,35 @@ def test_running_out_of_memory_elsewhere_is_explained(study, monkeypatch, decode
     assert result.exit_code == 2 and "the device ran out of memory" in result.stderr
 
 
-@pytest.mark.parametrize(("room", "error"), [(6, jax.errors.JaxRuntimeError), (6, ValueError), (0, ValueError)])
-def test_a_batch_that_runs_out_of_memory_is_halved(study, monkeypatch, room, error):
-    """JAX raises the first type on a function's first call, and the second on later ones."""
+def exhaust_the_device():
+    jax.jit(lambda: jnp.ones(2**50, jnp.uint8))().block_until_ready()
+
+
+def exhaust_it_on_a_later_call():
+    """JAX raises another type once a function has run before, which a test cannot bring about at will."""
+    raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+
+
+def test_another_error_is_not_taken_for_a_lack_of_memory(study, monkeypatch):
+    def broken(*given):
+        raise jax.errors.JaxRuntimeError("INTERNAL: the kernel failed")
+
+    monkeypatch.setattr(Decoder, "decode", broken)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="the kernel failed"):
+        go()
+
+
+@pytest.mark.parametrize(
+    ("room", "exhaust"), [(6, exhaust_the_device), (6, exhaust_it_on_a_later_call), (0, exhaust_the_device)]
+)
+def test_a_batch_that_runs_out_of_memory_is_halved(study, monkeypatch, room, exhaust):
     go()
     decode, failures = Decoder.decode, []
 
     def cramped(decoder, prompts, copies, progress):
         if len(prompts.ids) * len(copies) > room:
             failures.append(len(prompts.ids) * len(copies))
-            raise error("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+            exhaust()
         return decode(decoder, prompts, copies, progress)
 
     monkeypatch.setattr(Decoder, "decode", cramped)

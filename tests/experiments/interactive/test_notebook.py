@@ -1,6 +1,5 @@
 """The Python API, and the commands that are shells over it."""
 
-import itertools
 import json
 from pathlib import Path
 
@@ -8,16 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import tokenizers
-from hypothesis import given
-from hypothesis import strategies as st
 
-from analysis.text.token_stream import TokenStream
 from decoding import Rule, Term, keep, top_k
 from decoding.engine import scan
 from experiments import ExperimentError, Model
-from experiments.models.stops import Stops
-from lm.files.tokenizer import Tokenizer
 from tests.experiments.conftest import DOCUMENTS
 from tests.experiments.runs import go, rows
 from tests.tiny import EOS, byte_tokenizer, gpt2_tensors, write_gpt2
@@ -78,30 +71,6 @@ def test_streams_of_random_bytes_and_of_search_methods_join_to_the_whole(model, 
     for strategy in ("temperature(3)", "beam(2)", f"speculative({str(tiny_gpt2)!r})"):
         whole = model.generate("go", strategy, max_new_tokens=40).text[0]
         assert "".join(model.stream("go", strategy, max_new_tokens=40)) == whole
-
-
-@pytest.fixture(scope="module")
-def fallback_tokenizer(tmp_path_factory):
-    """With words that hold a stop string's start or end, and byte tokens as Llama and Gemma have."""
-    tokens = ["a", "ab", "ba", "b c", "<0xE4>", "<0xBD>", "<0xA0>"]
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(dict(zip(tokens, range(7), strict=True)), "a"))
-    backend.decoder = tokenizers.decoders.Sequence([tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()])
-    backend.save(str(path := tmp_path_factory.mktemp("fallback") / "tokenizer.json"))
-    return Tokenizer(path)
-
-
-@given(
-    st.lists(st.sampled_from([[0], [1], [2], [3], [4], [4, 5, 6]]), max_size=6),
-    st.sampled_from(["bb", "aab", " ", "你a"]),
-)
-def test_certain_text_is_never_taken_back(fallback_tokenizer, parts, stop):
-    ids, stops = [token for part in parts for token in part], Stops([stop], fallback_tokenizer)
-    count = stops([0], ids) or len(ids)
-    assert all((stops([0], ids, seen) or len(ids)) == count for seen in range(count))
-    final = stops.cut(fallback_tokenizer.decode(ids[:count], [0]))
-    assert stop not in fallback_tokenizer.decode(ids[: count - 1], [0])
-    stream = TokenStream(fallback_tokenizer.backend, [0])
-    assert all(final.startswith(stops.certain(text)) for text in itertools.accumulate(map(stream.step, ids[:count])))
 
 
 def test_generate_prints_the_text_or_its_row(decodelab, model, tiny_gpt2):
@@ -171,11 +140,3 @@ def test_no_method_ignores_a_rule_a_stop_or_the_cap(model, tiny_gpt2, method):
     frame = model.generate("go", strategy, max_new_tokens=5, stop=["yyy"])
     assert (frame.text.tolist(), frame.finish_reason.tolist()) == (["xxxxx", ""], ["length", "stop"])
     assert frame.tokens.map(len).tolist() == [5, 3]
-
-
-def test_looking_for_a_stop_decodes_only_the_end_of_a_long_text(tiny_gpt2, monkeypatch):
-    tokenizer, lengths = Tokenizer(tiny_gpt2 / "tokenizer.json"), []
-    ids, decode = byte_tokenizer().encode("word " * 400 + "THE END").ids, tokenizer.decode
-    monkeypatch.setattr(tokenizer, "decode", lambda ids, after: lengths.append(len(ids)) or decode(ids, after))
-    assert Stops(["THE E"], tokenizer)([0], ids, seen=2002) == 2005
-    assert max(lengths) < 20

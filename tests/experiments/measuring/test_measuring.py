@@ -100,3 +100,14 @@ def test_a_faulty_metric_is_named_and_the_text_is_kept(study, decodelab, body, m
     result = decodelab("run", study, "--out=out", "--set=plugins=[m.py]", "--set=metrics=odd")
     assert result.exit_code == 2 and "the metric odd" in result.stderr and message in result.stderr
     assert len(rows()) == 28
+
+
+def test_a_scorer_with_another_tokenizer_scores_the_end_of_a_text_with_its_own_id(study):
+    write_gpt2(Path("model"), eos_token_id=list(range(257)))  # every text ends at once
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["never seen"])
+    tokenizer.save(str(write_gpt2(Path("judge"), gpt2_tensors(seed=1), eos_token_id=7) / "tokenizer.json"))
+    metrics = go("model=model", "scorer=judge", "strategies=greedy", "metrics=coherence").metrics
+    prompts = [tokenizer.encode(text[:12]).ids for text in DOCUMENTS[:7]]
+    scores = lm.score(lm.Checkpoint("judge").load("float32"), prompts, [[7]] * 7)
+    assert metrics.value.iloc[-1] == pytest.approx(np.mean([score.logprobs for score in scores]), rel=1e-5)

@@ -28,3 +28,11 @@ def test_every_missing_row_is_planned_once_and_each_prompt_prefilled_once(length
 def test_a_last_partial_batch_keeps_the_shape_of_the_others():
     blocks = plan_blocks([Prompt(i, [0] * 40, None) for i in range(7)], parse("greedy"), 1, 4, set())
     assert [(len(block.prompts), block.shape) for block in blocks] == [(4, (4, 40)), (3, (4, 40))]
+
+
+def test_on_cpu_a_large_block_is_planned_as_two_halves_of_one_shape(pose_as):
+    pose_as("cpu")
+    prompts = [Prompt(i, [0] * 40, None) for i in range(7)]
+    (small,), (large,) = (plan_blocks(prompts, parse("greedy"), samples, 320, set()) for samples in (4, 5))
+    assert [part.shape for part in small.parts] == [(7, 40)]
+    assert [(len(part.prompts), part.shape) for part in large.parts] == [(4, (4, 40)), (3, (4, 40))]

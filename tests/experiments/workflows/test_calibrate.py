@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from experiments import ExperimentError, calibrate, load_config
+from experiments.workflows.parameter_search import ParameterSearch
 from tests.experiments.runs import go
 
 
@@ -21,9 +22,20 @@ def test_a_known_parameter_is_found_again_and_checked_on_a_fresh_seed(study):
     assert pd.read_csv("found/check/metrics.csv").value[0] == pytest.approx(row.value)
 
 
-def test_a_whole_number_is_searched_over_a_wide_range(study):
-    row = search("strategies=['top_k([1, 16, 200])']", metric="kept_size", target=40.0, rounds=3)
-    assert row.strategy in ("top_k(39)", "top_k(40)")
+def test_a_whole_number_stays_whole(study):
+    row = search("strategies=['top_k([16, 200])']", metric="kept_size", target=40.0)
+    assert (row.strategy, row.value, row.matched) == ("top_k(40)", 40, True)
+
+
+@pytest.mark.parametrize(("values", "middle"), [([10, 10000], 316), ([10, 100], 55)], ids=["wide", "narrow"])
+@pytest.mark.parametrize("metric", [[1.0, 3.0], [3.0, 1.0]], ids=["rising", "falling"])
+def test_only_a_wide_range_is_searched_on_a_log_scale(values, middle, metric):
+    """Halfway between two measured values lies the geometric mean of their parameters, or else the arithmetic one."""
+    family = ParameterSearch.of(f"top_k({values})", {})
+    measured = dict(zip(family.labels, metric, strict=True))
+    assert family.best(measured, 2.0) == middle and family.best(measured, 3.5) is None
+    family.refine(measured, 2.0)
+    assert family.tried == ([10, 100, 1000, 10000] if middle == 316 else [10, 40, 70, 100])
 
 
 def test_the_human_value_is_the_default_target_and_one_out_of_reach_is_an_error(study, decodelab):

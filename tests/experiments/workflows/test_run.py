@@ -101,3 +101,24 @@ def test_a_change_that_makes_rows_stale_is_refused_and_touches_nothing(study, ch
     with pytest.raises(ExperimentError, match=message):
         go("model=model", *overrides)
     assert contents("out") == before
+
+
+def test_a_row_is_stored_once_where_two_plans_overlap(study):
+    """An interrupted run, then part of the rest at another batch size, and then the first config again."""
+    go()
+    for file in Path("out/generations").iterdir():
+        if "greedy" in set(pd.read_parquet(file).strategy) and 0 in set(pd.read_parquet(file).prompt_id):
+            file.unlink()
+    go("data.limit=2", "batch_size=3")
+    go()
+    assert len(rows()) == 28 and not rows().duplicated(KEY).any()
+
+
+def test_a_changed_draft_model_is_refused_even_after_a_run_without_it(study):
+    with_draft = """strategies=["greedy | speculative('draft')"]"""
+    write_gpt2(Path("draft"), gpt2_tensors(seed=1))
+    go(with_draft)
+    go("strategies=greedy")
+    write_gpt2(Path("draft"), gpt2_tensors(seed=2))
+    with pytest.raises(ExperimentError, match="draft: weights was"):
+        go(with_draft)

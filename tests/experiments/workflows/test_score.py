@@ -1,3 +1,4 @@
+import functools
 import json
 from pathlib import Path
 
@@ -77,10 +78,12 @@ def test_answers_are_judged_by_default(scored, decodelab, tiny_gpt2):
     assert pd.read_parquet("out/text_metrics.parquet").given_answer.tolist() == ["b", "a"]
 
 
-def test_confidence_is_the_probability_of_the_answers_own_tokens(scored):
-    file = write("a.jsonl", text=["é is 42 here"], answer=[7])
+@pytest.mark.parametrize(("text", "pattern", "end"), [("é is 42 here", None, 8), ("é is 你é here", r"is (\S+)", 11)])
+def test_confidence_is_the_probability_of_the_answers_own_tokens(scored, text, pattern, end):
+    file = write("a.jsonl", text=[text], answer=[7])
+    scored = functools.partial(scored, answer_pattern=pattern)
     scored(file, metrics="confident_wrong")
-    probability = np.exp(rows().logprobs[0][6:8].sum())  # a token for each byte
+    probability = np.exp(rows().logprobs[0][6:end].sum(dtype=float))  # a token for each byte
     for factor, expected in ((0.999, 1), (1.001, 0)):
         assert (
             scored(file, metrics="confident_wrong", confidence=float(factor * probability)).metrics.value[0] == expected
