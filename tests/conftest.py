@@ -1,14 +1,17 @@
+import json
 import os
 from pathlib import Path
 
 import jax
 import pytest
 import tokenizers
+import yaml
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from experiments.cli import app
 from lm.files.tokenizer import Tokenizer
+from tests.experiments.runs import DOCUMENTS
 from tests.tiny import write_gpt2
 
 settings.register_profile(
@@ -47,6 +50,23 @@ def fallback_tokenizer(tmp_path_factory):
     backend.decoder = tokenizers.decoders.Sequence([tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()])
     backend.save(str(path := tmp_path_factory.mktemp("fallback") / "tokenizer.json"))
     return Tokenizer(path)
+
+
+@pytest.fixture
+def study(tmp_path, tiny_gpt2, monkeypatch):
+    """A config on the tiny model, in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS))
+    config = {
+        "model": str(tiny_gpt2),
+        "data": {"source": "docs.jsonl", "prompt_tokens": 12, "limit": 7},
+        "max_new_tokens": 10,
+        "batch_size": 12,
+        "dtype": "float32",
+        "strategies": ["greedy", "top_p([0.8, 0.95])"],
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(config))
+    return tmp_path / "study.yaml"
 
 
 @pytest.fixture

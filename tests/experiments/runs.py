@@ -6,6 +6,7 @@ import pandas as pd
 
 from experiments import load_config, run
 
+DOCUMENTS = [f"Document {n} says that {n * 7919} is a number, and then it goes on a while." for n in range(9)]
 KEY = ["model", "variant", "strategy", "prompt_id", "sample"]
 
 

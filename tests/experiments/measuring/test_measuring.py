@@ -13,8 +13,7 @@ import lm
 from analysis import table
 from experiments import ExperimentError, load_config
 from experiments.workflows.dry_run import dry_run
-from tests.experiments.conftest import DOCUMENTS
-from tests.experiments.runs import go, rows
+from tests.experiments.runs import DOCUMENTS, go, rows
 from tests.tiny import byte_tokenizer, gpt2_tensors, write_gpt2
 
 PAGE = (Path(__file__).parents[3] / "docs" / "extending.md").read_text(encoding="utf-8")

@@ -19,8 +19,7 @@ from experiments.training.corpus import Windows
 from lm.attention import sequences
 from lm.model.parameters import parameters
 from lm.training import optimizer
-from tests.experiments.conftest import DOCUMENTS
-from tests.experiments.runs import go
+from tests.experiments.runs import DOCUMENTS, go
 from tests.lm.parity import assert_matches
 from tests.tiny import EOS, write_gpt2
 

@@ -7,8 +7,7 @@ import pytest
 
 from decoding.engine import scan
 from experiments import ExperimentError
-from tests.experiments.conftest import DOCUMENTS
-from tests.experiments.runs import KEY, contents, go, rows
+from tests.experiments.runs import DOCUMENTS, KEY, contents, go, rows
 from tests.tiny import gpt2_tensors, write_gpt2
 
 

@@ -11,8 +11,7 @@ import pytest
 from decoding import Rule, Term, keep, top_k
 from decoding.engine import scan
 from experiments import ExperimentError, Model
-from tests.experiments.conftest import DOCUMENTS
-from tests.experiments.runs import go, rows
+from tests.experiments.runs import DOCUMENTS, go, rows
 from tests.tiny import EOS, byte_tokenizer, gpt2_tensors, write_gpt2
 
 SCRIPT = "Hi 🙂 你好, END. More"
