@@ -16,9 +16,9 @@ _NLTK_TEXTS = 3  # it takes seconds for each, and the same for all
 
 
 def corpus(count: int) -> pd.DataFrame:
-    """Tokens drawn from a Zipf law over GPT-2's vocabulary, each written as one word."""
-    random, law = np.random.default_rng(0), 1 / np.arange(1, 50_258)
-    tokens = random.choice(len(law), (count, 200), p=law / law.sum())
+    """Tokens drawn from a Zipf distribution over GPT-2's vocabulary, each written as one word."""
+    random, weights = np.random.default_rng(0), 1 / np.arange(1, 50_258)
+    tokens = random.choice(len(weights), (count, 200), p=weights / weights.sum())
     return pd.DataFrame(
         {
             "model": "none",
@@ -27,7 +27,7 @@ def corpus(count: int) -> pd.DataFrame:
             "tokens": list(tokens),
             "text": [" ".join(map(str, ids)) for ids in tokens.tolist()],
             "finish_reason": "length",
-            "logprobs": list(np.log(law / law.sum())[tokens]),
+            "logprobs": list(np.log(weights / weights.sum())[tokens]),
         }
     )
 

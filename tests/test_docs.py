@@ -24,7 +24,7 @@ SHORTER = {
     "train": "--set steps=100 --set context=128 --set vocab_size=300 --set batch_size=1 "
     "--set 'architecture={layers: 1, width: 8, heads: 1}'",
 }
-SLOW = "comparing", "report", "reproductions", "training"
+SLOW = "comparing", "report", "reproductions", "run-folder", "training"
 BASE = {"model": MODELS[0], "data": {"source": "webtext.jsonl", "prompt_tokens": 40}, "strategies": ["greedy"]}
 
 
@@ -96,7 +96,7 @@ def readers_runs(readers_files):
     ],
 )
 def test_a_pages_examples_run(readers_files, decodelab, page, request):
-    if page.stem in ("comparing", "report"):
+    if page.stem in ("comparing", "report", "run-folder"):
         request.getfixturevalue("readers_runs")
     scope = {}
     for language, text, name in blocks(page):

@@ -67,6 +67,10 @@ class TrainConfig(Section):
     checkpoint_every: int = Field(100, ge=1)
     keep: int | None = Field(None, ge=1)
 
+    @property
+    def tokens_per_step(self) -> int:
+        return self.accumulation * self.batch_size * self.context
+
     @model_validator(mode="before")
     @classmethod
     def _one_origin(cls, values: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from rich.console import Console
 
 from experiments.digest import digest
 from experiments.errors import ExperimentError
@@ -43,45 +44,60 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
     optimizer = _optimizer(config, origin.checkpoint.architecture, placement)
     fingerprints = origin.fingerprints() | {f"{part} text": digest(text) for part, text in texts._asdict().items()}
     shapes = weight_shapes(optimizer.architecture)
-    per_step = config.accumulation * config.batch_size * config.context
     console.print(
         f"{sum(weight.size for weight in shapes.values()):,} parameters; {len(stream):,} training tokens, "
-        f"seen {config.steps * per_step / len(stream):.1f} times; {len(held_out):,} validation tokens"
+        f"seen {config.steps * config.tokens_per_step / len(stream):.1f} times; {len(held_out):,} validation tokens"
     )
 
     with exclusive(out):
         folder.begin(out, config, optimizer.dtype, fingerprints, origin.files)
         done = max(training_folder.kept_steps(out), default=None)
-        if done is None:
-            state = optimizer.start(origin.weights(placement))
-        else:
+        if done is not None:
             console.print(f"Resuming after step {done:,} of {config.steps:,}")
-            state = restore_state(out, done, jax.eval_shape(optimizer.start, shapes), placement)
-        steps = range(0 if done is None else done + 1, config.steps + 1)
-        with (
-            step_writer(out, config.keep) as writer,
-            folder.open_log(out, done) as log,
-            token_progress(console, "Training", config.steps - (done or 0)) as advance,
-        ):
-            for step in steps:
-                values = {}
-                if step:
-                    state, loss, norm = optimizer.update(state, windows.batch(step))
-                    values = {
-                        "learning_rate": float(optimizer.rate(step)),
-                        "loss": float(loss),
-                        "gradient_norm": float(norm),
-                    }
-                    advance(per_step, 1, f"step {step:,}, loss {values['loss']:.3f}")
-                if keeping := step % config.checkpoint_every == 0 or step == config.steps:
-                    values["validation_loss"] = _validation_loss(optimizer, state.weights, held_out, config)
-                _refuse_divergence(values, step, out)
-                log.add(step=step, tokens=step * per_step, **values)
-                if keeping:
-                    log.sync()
-                    writer.save(step, state)
-                    console.print(f"Step {step:,}: validation loss {values['validation_loss']:.3f}")
+        _take_steps(config, out, optimizer, origin, done, windows, held_out, console)
     return TrainResult(out, pd.read_csv(out / folder.LOG))
+
+
+def _take_steps(
+    config: TrainConfig,
+    out: Path,
+    optimizer: Optimizer,
+    origin: Origin,
+    done: int | None,
+    windows: corpus.Windows,
+    held_out: corpus.Tokens,
+    console: Console,
+) -> None:
+    """Train on from the checkpoint of step `done`, or from the start. Step 0 only validates and saves."""
+    if done is None:
+        state = optimizer.start(origin.weights(optimizer.placement))
+    else:
+        shapes = jax.eval_shape(optimizer.start, weight_shapes(optimizer.architecture))
+        state = restore_state(out, done, shapes, optimizer.placement)
+    with (
+        step_writer(out, config.keep) as writer,
+        folder.open_log(out, done) as log,
+        token_progress(console, "Training", config.steps - (done or 0)) as advance,
+    ):
+        for step in range(0 if done is None else done + 1, config.steps + 1):
+            values = {}
+            if step > 0:
+                state, loss, norm = optimizer.update(state, windows.batch(step))
+                values = {
+                    "learning_rate": float(optimizer.rate(step)),
+                    "loss": float(loss),
+                    "gradient_norm": float(norm),
+                }
+                advance(config.tokens_per_step, 1, f"step {step:,}, loss {values['loss']:.3f}")
+            is_kept = step % config.checkpoint_every == 0 or step == config.steps
+            if is_kept:
+                values["validation_loss"] = _validation_loss(optimizer, state.weights, held_out, config)
+            _refuse_divergence(values, step, out)
+            log.add(step=step, tokens=step * config.tokens_per_step, **values)
+            if is_kept:
+                log.sync()
+                writer.save(step, state)
+                console.print(f"Step {step:,}: validation loss {values['validation_loss']:.3f}")
 
 
 def _optimizer(config: TrainConfig, architecture: Architecture, placement: Placement) -> Optimizer:

@@ -1,7 +1,7 @@
 """What a run folder says about its study: the manifest, the cells and the prompts."""
 
 import datetime
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -62,18 +62,20 @@ def cell_table(arms: Sequence[Arm]) -> pd.DataFrame:
     return pd.DataFrame(lines, dtype=object)
 
 
-def prompt_rows(arms: Sequence[Arm]) -> Iterator[dict[str, Any]]:
+def prompt_rows(arms: Sequence[Arm]) -> list[dict[str, Any]]:
     """The content of `prompts.parquet`."""
-    for arm in arms:
-        for prompt in arm.prompts:
-            yield {
-                **arm.key,
-                "prompt_id": prompt.prompt_id,
-                "prompt": arm.checkpoint.tokenizer.decode(prompt.tokens),
-                "prompt_tokens": prompt.tokens,
-                "human_tokens": prompt.human,
-                "answer": arm.answers.get(prompt.prompt_id),
-            }
+    return [
+        {
+            **arm.key,
+            "prompt_id": prompt.prompt_id,
+            "prompt": arm.checkpoint.tokenizer.decode(prompt.tokens),
+            "prompt_tokens": prompt.tokens,
+            "human_tokens": prompt.human,
+            "answer": arm.answers.get(prompt.prompt_id),
+        }
+        for arm in arms
+        for prompt in arm.prompts
+    ]
 
 
 def _published(config: Config, arms: Sequence[Arm]) -> dict[str, Any] | None:

@@ -62,14 +62,9 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
     needs_scores = config.reads("logprobs", "entropy", "answer_prob")
     answers = _answers(config, imported)
     rows = [_row(text, checkpoint, answers.get(text.prompt_id)) for text in imported]
-    for row, text in zip(rows, imported, strict=True):
-        evaluator.check_fit(checkpoint, row["prompt_tokens"], len(row["tokens"]), text.record.place)
-        if needs_scores:
-            require_context(checkpoint, len(row["prompt_tokens"]) + len(row["tokens"]), text.record.place)
+    _check_lengths(rows, imported, checkpoint, evaluator, needs_scores)
     if not folder.generation_files():
-        prompt, new = (max(len(row[column]) for row in rows) for column in ("prompt_tokens", "tokens"))
-        scoring = [peak_of(checkpoint, loader, prompt + new)] if needs_scores else []
-        refuse_oversized([*scoring, *evaluator.peaks(checkpoint, prompt, new)])
+        _check_memory(rows, checkpoint, evaluator, loader, needs_scores)
     description = Manifest(
         kind="score",
         started=now.isoformat(),
@@ -151,6 +146,23 @@ def _row(imported: Imported, checkpoint: Checkpoint, answer: str | None) -> Row:
         "tokens": checkpoint.tokenizer.encode(text),
         "text": text,
     }
+
+
+def _check_lengths(
+    rows: Sequence[Row], imported: Sequence[Imported], checkpoint: Checkpoint, evaluator: Evaluator, needs_scores: bool
+) -> None:
+    for row, text in zip(rows, imported, strict=True):
+        evaluator.check_fit(checkpoint, row["prompt_tokens"], len(row["tokens"]), text.record.place)
+        if needs_scores:
+            require_context(checkpoint, len(row["prompt_tokens"]) + len(row["tokens"]), text.record.place)
+
+
+def _check_memory(
+    rows: Sequence[Row], checkpoint: Checkpoint, evaluator: Evaluator, loader: ModelLoader, needs_scores: bool
+) -> None:
+    prompt, new = (max(len(row[column]) for row in rows) for column in ("prompt_tokens", "tokens"))
+    scoring = [peak_of(checkpoint, loader, prompt + new)] if needs_scores else []
+    refuse_oversized([*scoring, *evaluator.peaks(checkpoint, prompt, new)])
 
 
 def _refuse_losses(folder: RunFolder, rows: Sequence[Row]) -> None:
