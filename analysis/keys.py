@@ -8,5 +8,7 @@ KEY = ["run", *CELL]
 HUMAN = "human"
 """The strategy of the human continuations."""
 
+CellKey = tuple[str, str, str]
+"""The values of `CELL`."""
 RowKey = tuple[str, int, int]
 """A row within one model and variant: its strategy's label, its prompt's id, and its sample."""

@@ -5,7 +5,7 @@ from .training.config import TrainConfig, load_train_config
 from .training.exporting import export
 from .training.trainer import TrainResult, train
 from .workflows.calibration import calibrate
-from .workflows.running import RunResult, run
+from .workflows.running import RunResult, load_run, run
 from .workflows.scoring import score
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "calibrate",
     "export",
     "load_config",
+    "load_run",
     "load_train_config",
     "run",
     "score",

@@ -15,6 +15,7 @@ from lm.model.transformer import TOKENS_PER_PASS, Transformer
 
 # Logits exist for this many positions at a time: 51 MB for GPT-2, against 412 MB for a whole pass.
 POSITIONS_AT_ONCE = 256
+_STEPS_AT_ONCE = 32  # where each also goes through a chain of rules, so that padding costs more
 
 
 class Scores(NamedTuple):
@@ -48,6 +49,21 @@ def features(model: Transformer, texts: Sequence[Sequence[int]]) -> NDArray[np.f
         ends[: len(batch)] = [len(texts[index]) - 1 for index in batch]
         results[batch] = np.asarray(_last_states(hidden_states(model, tokens), ends))[: len(batch)]
     return results
+
+
+def logits_along(
+    model: Transformer, prompt: Sequence[int], continuation: Sequence[int]
+) -> Iterator[Float[Array, "steps vocab"]]:
+    """The logits before each token of the continuation, a piece at a time. The last piece may run past its end."""
+    ((_, tokens),) = _passes(model, [[*prompt, *continuation]])
+    hidden = hidden_states(model, tokens)[0]
+    for start in range(len(prompt) - 1, len(prompt) + len(continuation) - 1, _STEPS_AT_ONCE):
+        yield _logits_at(model, hidden, np.minimum(start + np.arange(_STEPS_AT_ONCE), len(hidden) - 1))
+
+
+@jax.jit
+def _logits_at(model: Transformer, hidden: Float[Array, "width channels"], places: Int[Array, "n"]) -> Array:
+    return model.logits(hidden[places])
 
 
 def _passes(model: Transformer, texts: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], NDArray[np.int32]]]:

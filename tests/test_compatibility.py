@@ -12,7 +12,7 @@ import yaml
 from packaging.requirements import Requirement
 
 import lm
-from experiments import Config, TrainConfig, run, train
+from experiments import Config, ExperimentError, TrainConfig, load_config, run, train
 from experiments.settings.score_config import ScoreConfig
 from experiments.workflows.scoring import score_config
 from tests.experiments.runs import contents, rows
@@ -88,3 +88,32 @@ def test_a_checkpoint_of_format_1_gives_its_old_probabilities_and_trains_on(old)
     resumed = train(TrainConfig.model_validate(old("training")), "training", quiet=True).log
     np.testing.assert_allclose(resumed.loss, log.loss, rtol=1e-3)
     np.testing.assert_allclose(logprobs(), np.concatenate(stored.logprobs), atol=1e-2)
+
+
+@pytest.fixture(params=["format-1", "format-2"])
+def project(old, request):
+    """A project that was made at another path, with a plug-in, a local model and a local draft model."""
+    shutil.rmtree("project")
+    shutil.copytree(FORMAT_1.with_name(request.param) / "project", "project")
+    return lambda *overrides, **options: run(
+        load_config("project/study.yaml", overrides), "project/out", report=False, quiet=True, **options
+    )
+
+
+def test_a_moved_project_with_a_plugin_resumes_and_then_survives_a_comment(project):
+    generations, metrics = contents("project/out/generations"), pd.read_csv("project/out/metrics.csv")
+    again = project()
+    assert again.new_rows == 0 and again.metrics.strategy.tolist() == metrics.strategy.tolist()
+    np.testing.assert_allclose(again.metrics.value, metrics.value, rtol=1e-6)
+    Path("project/rules.py").write_text("# A comment.\n" + Path("project/rules.py").read_text())
+    assert project().new_rows == 0 and contents("project/out/generations") == generations
+
+
+def test_an_old_folder_still_knows_what_made_the_cells_that_a_later_run_left_out(project):
+    project("strategies=greedy", "seed=1")
+    with pytest.raises(ExperimentError, match="seed was 0, now 1"):
+        project("seed=1")
+    Path("project/rules.py").write_text(Path("project/rules.py").read_text().replace("- self.nats", "- self.nats / 2"))
+    with pytest.raises(ExperimentError, match="--redo within"):
+        project()
+    assert project(redo="within").new_rows == 3

@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from analysis.runs.files import atomic
 from analysis.text.plain_text import one_line
 
 WIDTH = 7.0  # inches: both columns of a paper
@@ -122,7 +123,7 @@ def plain_ticks(axis: Axis) -> None:
 def save(figure: Figure, stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     for kind, options in _FILES.items():
-        with stem.with_name(f"{stem.name}.{kind}").open("wb") as file:
+        with atomic(stem.with_name(f"{stem.name}.{kind}")) as file:
             figure.savefig(file, format=kind, **options)
         figure.set_layout_engine("none")  # it is laid out now, which takes longer than drawing
 

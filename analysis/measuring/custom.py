@@ -22,6 +22,8 @@ class CustomMetric:
     direction: ClassVar[int] = 0
     """1 if more means better or more diverse text, -1 if less does."""
     decimals: ClassVar[int] = 3
+    needs_model: ClassVar[bool] = True
+    """False if it reads neither `logprobs` nor `entropy`, which spares `score` from loading the model for it."""
 
     def __init_subclass__(cls) -> None:
         cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
@@ -41,6 +43,7 @@ class CustomMetric:
             is_share=share,
             direction=self.direction,
             summary=summary,
+            may_read_scores=self.needs_model,
         )
 
     def _estimate(self, texts: Texts) -> Estimate:

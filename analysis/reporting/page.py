@@ -15,7 +15,7 @@ from analysis.keys import ARM, HUMAN, KEY
 from analysis.reporting import leaders, samples
 from analysis.reporting.unfinished import estimates_so_far
 from analysis.runs import schema
-from analysis.runs.files import Place, as_path, remove_figures
+from analysis.runs.files import Place, as_path, atomic, remove_figures
 from analysis.runs.results import Folders, Results, Run
 from analysis.tables.study import wide_layout
 from analysis.text.plain_text import printable
@@ -42,7 +42,9 @@ def write_report(folders: Folders, out: Place | None) -> Path:
     if measured:
         with style.styled():
             content |= _findings(Results.of(*zip(*measured, strict=True)), figures)
-    path.write_text(_PAGES.get_template("report.html").render(content), encoding="utf-8")
+    page = _PAGES.get_template("report.html").render(content)
+    with atomic(path) as file:
+        file.write(page.encode())
     return path
 
 

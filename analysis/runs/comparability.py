@@ -1,22 +1,29 @@
 """Warns where cells differ in more than their strategy, so that their values cannot be compared."""
 
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from analysis.keys import ARM, HUMAN, KEY
+from analysis.runs.schema import Manifest
 
 # Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
 _LENGTH_TOLERANCE = 1.1
 _MOST_EXAMPLES = 6
 
 
-def warnings_about(estimates: pd.DataFrame) -> list[str]:
+def warnings_about(estimates: pd.DataFrame, manifests: Sequence[Manifest]) -> list[str]:
     """`estimates` is `Results.estimates`."""
     cells = estimates.drop_duplicates(KEY)
     generated = cells[cells["strategy"] != HUMAN]
-    return [*_unlike_prompts(cells), *_unlike_amounts(generated), *_unlike_scorers(estimates)]
+    return [
+        *_unlike_prompts(cells),
+        *_unlike_amounts(generated),
+        *_unlike_scorers(estimates),
+        *_unlike_models(manifests),
+    ]
 
 
 def _unlike_prompts(cells: pd.DataFrame) -> Iterator[str]:
@@ -42,6 +49,17 @@ def _unlike_scorers(estimates: pd.DataFrame) -> Iterator[str]:
     for measure, scorers in estimates.groupby("measure", sort=False)["scorer"]:
         if scorers.nunique() > 1 and measure in ("perplexity", "coherence", "mauve"):
             yield f"Unlike scorers: {measure!s} is under each row's own model. A run can name one for all."
+
+
+def _unlike_models(manifests: Sequence[Manifest]) -> Iterator[str]:
+    """A model from a folder goes by a short name, which another run may have given to another model."""
+    weights = collections.defaultdict(set)
+    for manifest in manifests:
+        for name, model in (manifest.get("models", {}) | manifest.get("scorers", {})).items():
+            if "weights" in model:
+                weights[name].add(model["weights"])
+    for name in (name for name, fingerprints in weights.items() if len(fingerprints) > 1):
+        yield f"Unlike models: {name} does not have the same weights in all runs."
 
 
 def _examples(cells: pd.DataFrame, amounts: "pd.Series[Any]") -> str:

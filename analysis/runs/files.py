@@ -1,17 +1,21 @@
 """Paths and files, on a disk or behind an fsspec URL."""
 
+import collections
+import contextlib
 import json
 import os
 import typing
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
 from analysis.errors import AnalysisError
+from analysis.keys import ARM
 from analysis.runs.schema import FIGURE_NAME
 
 Place = str | os.PathLike[str]
@@ -32,6 +36,28 @@ def as_path(place: Place) -> Path:
 
 def is_local(path: Path) -> bool:
     return isinstance(path, Path)
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """Give a file to write to, which then replaces `path` whole. Parquet readers skip names with a leading dot."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # several workers may write one path at once
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if is_local(path):
+                file.flush()
+                os.fsync(file.fileno())
+        if is_local(path):
+            partial.replace(path)
+        else:
+            partial.rename(path)
+    except OSError as error:
+        if error.errno:  # without one, a name would hide the message
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def read_marker(path: Path, newest_format: int) -> Any:
@@ -65,6 +91,15 @@ def read_parquet(path: Path, columns: Sequence[str] | None = None, **among: Sequ
         return pq.read_table(source, columns=columns, filters=filters, **options)
     except (OSError, pa.ArrowInvalid) as error:
         raise AnalysisError(f"{path} is missing or damaged ({error}). Run again, which makes it anew") from None
+
+
+def by_arm(files: Iterable[Path]) -> dict[tuple[str, str], list[Path]]:
+    """The files of generations that hold each model and variant."""
+    found = collections.defaultdict(list)
+    for file in files:
+        for arm in read_parquet(file, ARM).group_by(ARM, use_threads=False).aggregate([]).to_pylist():
+            found[arm["model"], arm["variant"]].append(file)
+    return dict(found)
 
 
 def remove_figures(folder: Path) -> None:

@@ -1,5 +1,7 @@
 """Reads one run folder."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +15,8 @@ import xxhash
 from analysis.errors import AnalysisError
 from analysis.keys import ARM, CELL, ROW
 from analysis.runs import schema
-from analysis.runs.files import Place, as_path, parquet_files, read_marker, read_parquet
+from analysis.runs.capping import cut_to
+from analysis.runs.files import Place, as_path, by_arm, parquet_files, read_marker, read_parquet
 from analysis.text.csv_files import read_csv
 from analysis.text.plain_text import printable
 
@@ -44,30 +47,55 @@ class RunFolder:
         return cells
 
     def generation_files(self) -> list[Path]:
-        return parquet_files(self.path / schema.GENERATIONS)
+        """A swap that was interrupted counts as done, so that no cell is ever seen half replaced."""
+        files = parquet_files(self.path / schema.GENERATIONS)
+        if (self.path / schema.MANIFEST).exists() and (swap := self.manifest().get("swap")):
+            files = [file for file in files if file.name not in swap["removed"]]
+            files += parquet_files(self.path / schema.PENDING / swap["pending"])
+        return files
+
+    def files_of(self, model: str, variant: str) -> list[Path]:
+        return self._files_by_arm.get((model, variant), [])
 
     def generations(self, columns: Sequence[str] | None = None, **among: Sequence[Any]) -> pd.DataFrame:
-        """Every stored row, also those that only an earlier, larger config asked for."""
-        return pa.concat_tables(read_parquet(file, columns, **among) for file in self.generation_files()).to_pandas()
+        """Every stored row as it is stored, also those that only an earlier, larger config asked for."""
+        if among.keys() >= set(ARM):
+            arms = itertools.product(among["model"], among["variant"])
+            files = list(dict.fromkeys(file for arm in arms for file in self.files_of(*arm)))
+        else:
+            files = self.generation_files()
+        empty = schema.GENERATION_COLUMNS.empty_table().select(columns or schema.GENERATION_COLUMNS.names)
+        return pa.concat_tables([read_parquet(file, columns, **among) for file in files] or [empty]).to_pandas()
+
+    def refresh(self) -> None:
+        """Forget what is known of the files. It is kept between calls, since a run may have a thousand variants."""
+        for name in ("_files_by_arm", "_asked_for"):
+            vars(self).pop(name, None)
 
     def rows(
         self, columns: Sequence[str] | None = None, prompts: pd.DataFrame | None = None, **among: Sequence[Any]
     ) -> pd.DataFrame:
         """The rows of the folder's present config, each with its `prompt` and `answer`, by cell, prompt and sample.
 
+        Rows that were made under a higher cap are cut to the present one.
         `columns` are read beside the row's key. `prompts` takes the place of the stored ones, with their columns
         `prompt_id`, `prompt` and `answer` and any part of the cell's key.
         """
         if prompts is None:
             prompts = read_parquet(self.path / schema.PROMPTS, [*ARM, "prompt_id", "prompt", "answer"]).to_pandas()
-        rows = self.generations(None if columns is None else list(dict.fromkeys([*ROW, *columns])), **among)
-        rows = rows[rows["sample"] < self.manifest()["measuring"].get("samples", math.inf)]
-        rows = rows.merge(prompts, on=[key for key in ROW if key in prompts])
+        if columns:  # a row is cut by its tokens, and its text is then decoded after its prompt's
+            columns = [*columns, "tokens", "prompt_tokens"] if "text" in columns else [*columns, "tokens"]
+        if columns is not None:
+            columns = list(dict.fromkeys([*ROW, *columns]))
+        listed, samples, cap = self._asked_for
+        rows = self.generations(columns, **among)
+        rows = rows[rows["sample"] < samples].merge(prompts, on=[key for key in ROW if key in prompts])
 
         cells = rows[CELL].drop_duplicates()
-        cells["position"] = pd.MultiIndex.from_frame(self.cells()[CELL]).get_indexer(as_in_csv(cells))
-        rows = rows.merge(cells[cells["position"] >= 0], on=CELL)
-        return rows.sort_values(["position", "prompt_id", "sample"], ignore_index=True).drop(columns="position")
+        cells["_position"] = listed.get_indexer(as_in_csv(cells))
+        rows = rows.merge(cells[cells["_position"] >= 0], on=CELL)
+        rows = rows.sort_values(["_position", "prompt_id", "sample"], ignore_index=True).drop(columns="_position")
+        return cut_to(cap, rows, functools.cache(self.tokenizer)) if cap and "tokens" in rows else rows
 
     def estimates(self) -> pd.DataFrame:
         if not self.is_finished:
@@ -84,6 +112,17 @@ class RunFolder:
             return tokenizers.Tokenizer.from_buffer(path.read_bytes())
         except Exception as error:  # tokenizers raises nothing more specific
             raise AnalysisError(f"{path} is missing or damaged ({error}). Run again, which makes it anew") from None
+
+    @functools.cached_property
+    def _files_by_arm(self) -> dict[tuple[str, str], list[Path]]:
+        return by_arm(self.generation_files())
+
+    @functools.cached_property
+    def _asked_for(self) -> tuple[pd.MultiIndex, float, int | None]:
+        """The present config's cells, samples and cap. Text that was scored has no limit on the last two."""
+        manifest = self.manifest()
+        cap = manifest.get("settings", {}).get("max_new_tokens")
+        return pd.MultiIndex.from_frame(self.cells()[CELL]), manifest["measuring"].get("samples", math.inf), cap
 
 
 def as_in_csv(keys: pd.DataFrame) -> pd.MultiIndex:

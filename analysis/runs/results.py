@@ -116,7 +116,7 @@ class Results:
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What makes the cells unlike each other."""
-        return warnings_about(self.estimates)
+        return warnings_about(self.estimates, [run.manifest for run in self.runs])
 
     @functools.cached_property
     def _humans(self) -> dict[Any, list["pd.Series[Any]"]]:

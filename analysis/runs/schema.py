@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from analysis.keys import CELL
 
-FORMAT = 1
+FORMAT = 2
 
 MANIFEST = "manifest.json"
 CONFIG = "config.yaml"
@@ -20,6 +20,8 @@ CELLS = "cells.csv"
 PROMPTS = "prompts.parquet"
 TOKENIZERS = "tokenizers"
 GENERATIONS = "generations"
+PENDING = "pending"
+"""Rows that will replace stored ones wait in a folder of their own in here."""
 SCORES = "scores"
 TEXT_METRICS = "text_metrics.parquet"
 ESTIMATES = "estimates.parquet"
@@ -71,6 +73,14 @@ CELL_COLUMNS = [*CELL, "family"]
 METRIC_COLUMNS = [*CELL, "metric", "scorer", "value", "ci_low", "ci_high", "n", "note"]
 
 
+class Swap(TypedDict):
+    """Files that count as exchanged, though they may not all have been moved yet."""
+
+    pending: str
+    """The folder in `PENDING` whose files join the generations."""
+    removed: list[str]
+
+
 class Manifest(TypedDict, total=False):
     format: int
     kind: str
@@ -87,8 +97,17 @@ class Manifest(TypedDict, total=False):
     """The same of amateur and draft models."""
     scorers: dict[str, dict[str, Any]]
     """The same of the models that metrics use."""
-    plugins: dict[str, str]
+    local_models: dict[str, dict[str, Any]]
+    """By the name that a model from a folder has here: its last path and its fingerprints."""
+    plugins: dict[str, str | None]
     """For each rule and metric of a plug-in, the fingerprint of its file."""
+    recipes: dict[str, dict[str, Any]]
+    """By its digest, each set of things that has decided the rows of a cell."""
+    cells: dict[str, dict[str, dict[str, str]]]
+    """By model, variant and strategy, the digest of the recipe that the cell's stored rows follow."""
+    format_1: dict[str, Any]
+    """What format 1 recorded for all cells at once. It still describes those that `cells` lacks."""
+    swap: Swap
     prompts: list[dict[str, Any]]
     """For each model and variant: their count and fingerprint, and the dropped documents."""
     measuring: dict[str, Any]

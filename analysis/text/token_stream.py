@@ -46,8 +46,7 @@ class TokenStream:
         if not held or (text := self._stream.step(self._tokenizer, held)) is None:
             return ""
         # The stream's first text opens with the prompt's, but for a character that the prompt left incomplete.
-        shared = os.path.commonprefix([self._prompt_text, text])  # noqa: RUF071
-        text, self._prompt_text = text.removeprefix(shared), ""
+        text, self._prompt_text = _beyond(self._prompt_text, text), ""
         if self.settled < len(self.pieces):
             self.pieces[self.settled], self.settled = text, len(self.pieces)
         return text
@@ -63,3 +62,13 @@ def split_by_token(text: str, tokenizer: Tokenizer, prompt: Sequence[int], token
     last = min(stream.settled, len(tokens) - 1)
     ends[last:] = [len(text)] * len(ends[last:])
     return [text[start:end] for start, end in itertools.pairwise([0, *ends])]
+
+
+def decode_after(tokenizer: Tokenizer, prompt: Sequence[int], tokens: Sequence[int]) -> str:
+    """The text of `tokens` as it reads after the prompt."""
+    context = list(prompt[-_CONTEXT:])
+    return _beyond(*tokenizer.decode_batch([context, [*context, *tokens]], skip_special_tokens=False))
+
+
+def _beyond(prompt_text: str, text: str) -> str:
+    return text.removeprefix(os.path.commonprefix([prompt_text, text]))  # noqa: RUF071

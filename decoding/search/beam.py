@@ -41,6 +41,7 @@ class _BeamSearch(Search):
     width: Size
 
     draws_from_distribution: ClassVar[bool] = False
+    depends_on_cap: ClassVar[bool] = True
 
     @property
     def beams(self) -> int:
@@ -142,6 +143,10 @@ class StochasticBeam(_BeamSearch):
     """
 
     likeliest: bool = True
+
+    @property
+    def draws_at_random(self) -> bool:
+        return True
 
     def start(self, batch: Batch, state: State) -> State:
         beams = self._first_beams(batch, state)

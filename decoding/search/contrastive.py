@@ -100,6 +100,10 @@ class ContrastiveDecoding(Sampling):
     def helper(self) -> str:
         return self.amateur
 
+    @property
+    def draws_at_random(self) -> bool:
+        return self.temperature > 0
+
     def objection(self, rule: Rule) -> str | None:
         return "it leaves nothing to contrast. The method is greedy already" if isinstance(rule, Greedy) else None
 

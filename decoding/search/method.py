@@ -11,6 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 from decoding.batching.batch import Batch, State, emit, feed, map_rows
 from decoding.batching.protocol import LanguageModel, PagedModel
 from decoding.batching.sharding import RowSharding
+from decoding.rules.shaping import Temperature
+from decoding.rules.truncation import Greedy, Xtc
 from decoding.sampling.draw import sample
 from decoding.strategies import chain
 from decoding.strategies.component import Component
@@ -28,11 +30,17 @@ class Search(Component):
     """Whether tokens come from a distribution, which gives the sampler's columns of the trace a meaning."""
     looks_ahead: ClassVar[bool] = False
     """Whether the models must offer `LookaheadModel`."""
+    depends_on_cap: ClassVar[bool] = False
+    """Whether a higher `max_new_tokens` can change a text's earlier tokens."""
 
     @property
     def helper(self) -> str | None:
         """The name of a second model that the method needs."""
         return None
+
+    @property
+    def draws_at_random(self) -> bool:
+        return self.draws_from_distribution
 
     @property
     def beams(self) -> int:
@@ -66,6 +74,13 @@ class Search(Component):
         It then needs neither compaction nor a cache in stages.
         """
         return False
+
+    def is_random(self, rules: Sequence[Rule]) -> bool:
+        """Whether the seed can matter under these built-in rules."""
+        if any(isinstance(rule, Xtc) for rule in rules):
+            return True
+        is_greedy = any(isinstance(rule, Greedy) or rule == Temperature(0) for rule in rules)
+        return self.draws_at_random and not is_greedy
 
     def start(self, batch: Batch, state: State) -> State:
         """Fill in `state.method_state`."""

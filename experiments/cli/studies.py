@@ -38,6 +38,10 @@ def run(
     coordinator: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Of shard 0, where JAX cannot detect the cluster.")
     ] = None,
+    redo: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Discard the cells whose label holds this text, and make them anew."),
+    ] = None,
 ) -> None:
     """Run an experiment, or resume or extend one, and print its table."""
     with explained():
@@ -51,8 +55,8 @@ def run(
 
         path = locate(config, BUNDLED)
         folder, is_scoring = out or _default_folder(path), "files" in read_yaml(path)
-        if is_scoring and dry_run:
-            raise ExperimentError(f"{path} scores given text, so there is no generation to plan")
+        if is_scoring and (dry_run or redo):
+            raise ExperimentError(f"{path} scores given text, so there is no generation to plan or redo")
         if (is_scoring or dry_run) and (shard or distributed or coordinator):
             raise ExperimentError("only generation is divided, so leave out --shard, --distributed and --coordinator")
         if distributed or coordinator:
@@ -60,10 +64,12 @@ def run(
         if is_scoring:
             _conclude(scoring.score_config(load_score_config(path, overrides or ()), folder, report=report))
         elif dry_run:
-            for line in describe_run(load_config(path, overrides or ()), folder):
+            for line in describe_run(load_config(path, overrides or ()), folder, redo or ()):
                 print(printable(line))
         else:
-            _conclude(running.run(load_config(path, overrides or ()), folder, shard=shard, report=report))
+            _conclude(
+                running.run(load_config(path, overrides or ()), folder, shard=shard, report=report, redo=redo or ())
+            )
 
 
 def score(

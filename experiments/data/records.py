@@ -40,5 +40,13 @@ class Record(NamedTuple):
             raise ExperimentError(f"{self.place}: {field!r} holds half of a surrogate pair") from None
         return value
 
+    @property
+    def given_answer(self) -> Any:
+        """The column `answer` for a user's metric, unchecked. A number is text, as it is for the built-in ones."""
+        if not self.has("answer"):
+            return None
+        value = self.fields[self._keys("answer")[0]]
+        return self.text("answer", numbers=True) if type(value) in (str, int, float) else value
+
     def _keys(self, field: str) -> list[str]:
         return [field] if field in self.fields else [key for key in self.fields if same_name(key, field)]

@@ -18,7 +18,7 @@ from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt, frame
 from experiments.settings.config_files import validate
 from experiments.settings.generation import GenerationSettings
-from experiments.settings.plugins import load_plugins
+from experiments.settings.plugins import PluginSource, load_plugins
 from experiments.settings.variants import expand
 from lm import Checkpoint
 
@@ -37,9 +37,14 @@ class Model:
     """
 
     def __init__(
-        self, name: str | Path, *, revision: str | None = None, dtype: str = "auto", plugins: Iterable[str | Path] = ()
+        self,
+        name: str | Path,
+        *,
+        revision: str | None = None,
+        dtype: str = "auto",
+        plugins: Iterable[PluginSource] = (),
     ) -> None:
-        self._plugins = [plugins] if isinstance(plugins, str | Path) else list(plugins)
+        self._plugins = [plugins] if isinstance(plugins, str | Path | type) else list(plugins)
         self._loader = ModelLoader(dtype)
         self._checkpoint = Checkpoint(str(name), revision)
 
@@ -73,6 +78,41 @@ class Model:
         tokens = arm.prompts[0].tokens
         return Inspection.of(tokens, cell, arm.models.decoder().first_stages(tokens, cell), arm.models.vocabulary)
 
+    def score(
+        self,
+        prompts: str | Iterable[str],
+        texts: str | Iterable[str | Sequence[int]],
+        strategy: Strategies | None = None,
+        *,
+        prefill: str = "",
+        **settings: Any,
+    ) -> "pd.DataFrame":
+        """One row for each token of each text, given its prompt: its log-probability, its rank and the entropy.
+
+        One prompt may serve all texts, and a text may be given as its ids. With a `strategy`, or a grid, the rows also
+        say what its rules keep, and the token's log-probability after them.
+        """
+        from experiments.interactive.token_scores import COLUMNS, score_tokens
+
+        given = [texts] if isinstance(texts, str) else list(texts)
+        contexts = [prompts] * len(given) if isinstance(prompts, str) else list(prompts)
+        if not given or len(contexts) != len(given) or not all(isinstance(prompt, str) for prompt in contexts):
+            raise ExperimentError(
+                f"give one or more texts, and one prompt or one for each: not {len(contexts)} for {len(given)}"
+            )
+        cells = self._parse("sample" if strategy is None else strategy)
+        if searches := [cell.search.name for cell in cells if cell.search]:
+            raise ExperimentError(f"score applies rules, and {searches[0]} is a search method. Leave it out")
+        if unused := sorted(settings.keys() & {"max_new_tokens", "samples", "stop", "batch_size"}):
+            raise ExperimentError(f"score generates nothing, so leave out {' and '.join(unused)}")
+        checked, now = validate(GenerationSettings, settings), datetime.datetime.now()
+        framed = [frame(self._checkpoint, checked, prompt, prefill, now) for prompt in contexts]
+        ids = [
+            self._checkpoint.tokenizer.encode(text) if isinstance(text, str) else list(map(int, text)) for text in given
+        ]
+        table = score_tokens(ModelSet(self._checkpoint, cells, checked, self._loader), framed, ids)
+        return table[COLUMNS] if strategy is None else table
+
     def cell(self, strategy: Strategies) -> Strategy:
         """Read a single strategy, which may use this model's plug-ins."""
         if len(cells := self._parse(strategy)) != 1:
@@ -80,7 +120,9 @@ class Model:
         return cells[0]
 
     def _parse(self, strategies: Strategies) -> Grid:
-        return parse(strategies, load_plugins(self._plugins).rules)
+        plugins = load_plugins(self._plugins)
+        plugins.rule_versions()  # drops the compilations of a rule whose variables have changed
+        return parse(strategies, plugins.rules)
 
     def _plan(self, texts: Sequence[str], cells: Grid, prefill: str, values: dict[str, Any]) -> tuple[Arm, list[Block]]:
         """Check a call as a run is checked, before any weights are loaded."""

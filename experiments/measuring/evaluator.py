@@ -1,7 +1,7 @@
 """Measures stored text, after adding what the metrics need from models: scores, features and answers' probabilities."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 from rich.console import Console
@@ -11,6 +11,7 @@ from analysis.measuring.measurement import measure_with
 from analysis.metrics.base.answers import Task
 from analysis.metrics.base.metric import Metric
 from analysis.runs.folder import RunFolder
+from analysis.runs.schema import GENERATION_COLUMNS
 from analysis.statistics.estimate import join_notes
 from experiments.measuring import model_inputs
 from experiments.measuring.answer_probability import answer_probability
@@ -32,6 +33,13 @@ class TextGroup(NamedTuple):
     """The prompts and answers as the metrics are to see them, in the form that `RunFolder.rows` takes."""
 
 
+def dataset_columns(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """The records' fields as a user's metric sees them. A name that one of our columns has is left out."""
+    ours = {*GENERATION_COLUMNS.names, *_NOT_STORED, "prompt"}
+    columns = pd.DataFrame(list(records), index=range(len(records)), dtype=object)
+    return columns[[name for name in columns if str(name).partition(":")[0] not in ours]].infer_objects()
+
+
 class Evaluator:
     """Making one opens the other models that the metrics need, and loads no weights."""
 
@@ -42,12 +50,13 @@ class Evaluator:
         scorers: Sequence[str],
         feature_model: str | None,
         loader: ModelLoader,
+        open_model: Callable[[str], Checkpoint],
     ) -> None:
         self._metrics, self._task, self._loader = metrics, task, loader
         self._reads = {column for metric in metrics.values() for column in metric.reads}
-        self._scorers = [Checkpoint(name) for name in scorers] if "logprobs" in self._reads else []
+        self._scorers = [open_model(name) for name in scorers] if "logprobs" in self._reads else []
         name = feature_model or next(iter(scorers), None)
-        self._feature_model = Checkpoint(name) if name and "features" in self._reads else None
+        self._feature_model = open_model(name) if name and "features" in self._reads else None
 
     @property
     def checkpoints(self) -> list[Checkpoint]:

@@ -22,14 +22,21 @@ from lm.model.transformer import Transformer
 class ModelSet:
     """The models that generate together, with their strategies and settings. Making one loads no weights."""
 
-    def __init__(self, checkpoint: Checkpoint, cells: Grid, settings: GenerationSettings, loader: ModelLoader) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        cells: Grid,
+        settings: GenerationSettings,
+        loader: ModelLoader,
+        open_model: Callable[[str], Checkpoint] = Checkpoint,
+    ) -> None:
         keep_compilations()
         self.checkpoint, self.cells, self.settings, self.loader = checkpoint, cells, settings, loader
         self.stops = Stops(settings.stop, checkpoint.tokenizer)
         self.vocabulary = Vocabulary(checkpoint.architecture.vocab_size, checkpoint.tokenizer)
 
         names = dict.fromkeys(method_of(cell).helper for cell in cells)
-        self.helpers = {name: Checkpoint(name) for name in names if name is not None}
+        self.helpers = {name: open_model(name) for name in names if name is not None}
         for name, helper in self.helpers.items():
             if not helper.tokenizer.same_tokens(checkpoint.tokenizer):
                 raise ExperimentError(f"{name} cannot assist {checkpoint.name}: their tokenizers differ")

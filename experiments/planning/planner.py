@@ -45,14 +45,16 @@ class Planner:
         self.plan = digest([arm.key, labels, settings.samples, len(arm.prompts), limit])
         """A digest of all that decides the division into batches."""
 
-    def work(self, stored: Mapping[RowKey, str], shard: Shard = WHOLE) -> Work:
+    def work(self, stored: Mapping[RowKey, str], shard: Shard = WHOLE, replacement: str | None = None) -> Work:
         """Plan the rows that earlier plans did not store, and then leave out the batches that this plan has stored.
 
         `stored` gives each row's plan. The shards take turns over the whole plan, so they agree on whose each batch
-        is, however far each has come.
+        is, however far each has come. Rows that are to replace others get a plan of their own, by the
+        name of that `replacement`.
         """
         arm, models, turn = self.arm, self.arm.models, itertools.count()
-        earlier = {key for key, plan in stored.items() if plan != self.plan}
+        plan = digest([self.plan, replacement]) if replacement else self.plan
+        earlier = {key for key, writer in stored.items() if writer != plan}
 
         def is_due(keys: Iterable[RowKey]) -> bool:
             return shard.takes(next(turn)) and not all(key in stored for key in keys)
@@ -66,7 +68,7 @@ class Planner:
 
         unscored = [prompt for prompt in arm.prompts if arm.has_humans and _human_row(prompt) not in earlier]
         humans = [batch for batch in split_evenly(unscored, _HUMAN_TEXTS_PER_FILE) if is_due(map(_human_row, batch))]
-        return Work(arm, self.plan, humans, blocks, stored)
+        return Work(arm, plan, humans, blocks, stored)
 
     def peaks(self, work: Work) -> list[Peak]:
         """The memory that `work` needs, in each of its stages."""

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from analysis.keys import HUMAN, CellKey
+from experiments.data.records import Record
 from experiments.models.model_set import ModelSet
 from experiments.prompts.prompt import Prompt
 from experiments.settings.variants import DEFAULT_VARIANT
@@ -17,6 +19,8 @@ class Arm:
     """How many documents gave no prompt, by reason."""
     answers: dict[int, str] = dataclasses.field(default_factory=dict)
     """By prompt id, where the task has answers."""
+    records: list[Record] = dataclasses.field(default_factory=list)
+    """One for each prompt, where a user's metric may want to read them."""
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -25,6 +29,14 @@ class Arm:
     @property
     def key(self) -> dict[str, str]:
         return {"model": self.checkpoint.name, "variant": self.variant}
+
+    @property
+    def cell_keys(self) -> list[CellKey]:
+        """The human row first, if there is one."""
+        labels = [cell.label for cell in self.models.cells]
+        return [
+            (self.checkpoint.name, self.variant, label) for label in ([HUMAN, *labels] if self.has_humans else labels)
+        ]
 
     @property
     def has_humans(self) -> bool:

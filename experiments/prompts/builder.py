@@ -35,6 +35,7 @@ class PromptBuilder:
     task: Task
     now: datetime.datetime
     """The time that a chat template sees."""
+    keep_records: bool = False
 
     def arms(self, model_sets: Sequence[ModelSet], variants: Sequence[Variant], records: Iterable[Record]) -> list[Arm]:
         """Make every model's prompts in every variant. The records are read once."""
@@ -46,7 +47,7 @@ class PromptBuilder:
         """Read records until `data.limit` of them have given a prompt, and check that each fits the models."""
         prompts: list[Prompt] = []
         dropped: collections.Counter[str] = collections.Counter()
-        answers = {}
+        answers, kept = {}, []
         for prompt_id, record in enumerate(records):
             try:
                 tokens, human = self._tokens(models, variant, record)
@@ -55,11 +56,13 @@ class PromptBuilder:
                 continue
             models.check_fit(tokens, human, record.place)
             prompts.append(Prompt(prompt_id, tokens, human))
+            if self.keep_records:
+                kept.append(record)
             if self.answer_field:
                 answers[prompt_id] = read_answer(self.task, record, self.answer_field)
             if len(prompts) == self.data.limit:
                 break
-        arm = Arm(models, variant.name, prompts, dict(dropped), answers)
+        arm = Arm(models, variant.name, prompts, dict(dropped), answers, kept)
         if not prompts:
             raise ExperimentError(f"{self.data.source} gives {arm.summary}")
         return arm

@@ -8,10 +8,11 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 import decoding
 from analysis.metrics.catalogue import samples_needed
+from decoding.catalogue import BUILTIN
 from decoding.strategies.strategy import MAX_CELLS
 from experiments.settings.config_files import BUNDLED, locate, read_config
 from experiments.settings.generation import GenerationSettings
-from experiments.settings.metrics import DEFAULT_METRICS, MetricSettings
+from experiments.settings.metrics import DEFAULT_METRICS, MetricSettings, as_list
 from experiments.settings.paths import MODEL_PATHS, anchor_helpers, anchor_source
 from experiments.settings.published import Published
 from experiments.settings.section import Names
@@ -72,6 +73,23 @@ class Config(MetricSettings, GenerationSettings):
     def _answers_are_judged(cls, values: Any) -> Any:
         answered = isinstance(values, dict) and isinstance(data := values.get("data"), dict) and data.get("answer")
         return {"metrics": [*DEFAULT_METRICS, "accuracy"], **values} if answered else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grids_are_written_out(cls, values: Any) -> Any:
+        """A grid that was built in Python becomes its labels, and its own rules become plug-ins."""
+        given = as_list(values.get("strategies")) if isinstance(values, dict) else []
+        if not any(isinstance(entry, decoding.Grid | decoding.Strategy) for entry in given):
+            return values
+        strategies, rules = [], []
+        for entry in given:
+            if not isinstance(entry, decoding.Grid | decoding.Strategy):
+                strategies.append(entry)
+                continue
+            for cell in decoding.parse(entry):
+                strategies.append(cell.label)
+                rules += [type(rule) for rule in cell.rules if BUILTIN.get(rule.name) is not type(rule)]
+        return values | {"strategies": strategies, "plugins": [*as_list(values.get("plugins", [])), *rules]}
 
     @model_validator(mode="after")
     def _grid_is_within_limits(self) -> Self:

@@ -33,13 +33,14 @@ def read_config(schema: type[S], path: Path, overrides: Iterable[str], paths: Ma
     `paths` names the keys that may hold paths. Those are relative to the file, or in an override to the working
     folder.
     """
-    values = anchored(read_yaml(path), path.absolute().parent, paths)
+    text_keys = set(schema._text_keys())
+    values = anchored(read_yaml(path, text_keys), path.absolute().parent, paths)
     for override in overrides:
-        _override(values, override, paths)
+        _override(values, override, paths, text_keys)
     return validate(schema, values)
 
 
-def _override(values: dict[str, Any], override: str, paths: Mapping[str, Anchor]) -> None:
+def _override(values: dict[str, Any], override: str, paths: Mapping[str, Anchor], text_keys: set[str]) -> None:
     key, equals, text = override.partition("=")
     if not equals:
         raise ExperimentError(f"--set {override}: write it as KEY=VALUE, like data.limit=100")
@@ -51,7 +52,8 @@ def _override(values: dict[str, Any], override: str, paths: Mapping[str, Anchor]
         section = section[parent]
         if not isinstance(section, dict):
             raise ExperimentError(f"--set {override}: {parent} has no keys of its own")
-    section[last] = anchored(parse_yaml(text, f"--set {key}"), Path.cwd(), paths, key.strip())
+    value = parse_yaml(text, f"--set {key}", text_keys, key.strip())
+    section[last] = anchored(value, Path.cwd(), paths, key.strip())
 
 
 def validate(schema: type[S], values: dict[str, Any]) -> S:

@@ -1,10 +1,12 @@
 """The keys that say how text is measured, wherever it was made."""
 
 import functools
-from typing import Self
+import os
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, FieldSerializationInfo, PlainValidator, field_serializer, model_validator
 
+from analysis.measuring.custom import CustomMetric
 from analysis.metrics.base.answers import Task
 from analysis.metrics.base.metric import Metric
 from analysis.metrics.catalogue import find_metric
@@ -15,10 +17,21 @@ DEFAULT_METRICS = ["perplexity", "self_bleu4", "zipf", "repetition"]
 _COLUMNS_OF_KEY = {"scorer": ("logprobs", "features"), "feature_model": ("features",), "answer_pattern": ("answer",)}
 
 
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _files_and_classes(value: Any) -> list[str | type]:
+    entries = [os.fspath(entry) if isinstance(entry, os.PathLike) else entry for entry in as_list(value)]
+    if not all(entry and isinstance(entry, str | type) for entry in entries):
+        raise ValueError("must be the name of a file, or a list of them. From Python, classes may be among them")
+    return list(dict.fromkeys(entries))
+
+
 class MetricSettings(Section):
     dtype: DType = "auto"
     weight_shards: CountOrAuto = "auto"
-    plugins: Names = Field(default_factory=list)
+    plugins: Annotated[list[str | type], PlainValidator(_files_and_classes)] = Field(default_factory=list)
     metrics: Names = Field(DEFAULT_METRICS, min_length=1)
     scorer: Names = Field(default_factory=list)
     feature_model: str | None = Field(None, min_length=1)
@@ -43,9 +56,33 @@ class MetricSettings(Section):
         """Those that no chosen metric uses. They are allowed, since one config often runs with several lists."""
         return [key for key, columns in _COLUMNS_OF_KEY.items() if getattr(self, key) and not self.reads(*columns)]
 
+    @property
+    def measuring_models(self) -> list[str]:
+        """The scorers and the feature model, if a chosen metric uses any model."""
+        return [*self.scorer, *filter(None, [self.feature_model])] if self.reads("logprobs", "features") else []
+
+    @property
+    def has_custom_metric(self) -> bool:
+        return any(name in self.loaded_plugins.metrics for name in self.metrics)
+
     def reads(self, *columns: str) -> bool:
         """Whether a chosen metric needs one of these columns."""
         return any(column in metric.reads for metric in self.chosen_metrics.values() for column in columns)
+
+    @field_serializer("plugins")
+    def _write_plugins(self, plugins: list[str | type], info: FieldSerializationInfo) -> list[Any]:
+        """A config's file cannot hold a class."""
+        return [entry for entry in plugins if isinstance(entry, str) or info.mode == "python"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _metric_classes_are_plugins(cls, values: Any) -> Any:
+        metrics = as_list(values.get("metrics")) if isinstance(values, dict) else []
+        classes = [entry for entry in metrics if isinstance(entry, type) and issubclass(entry, CustomMetric)]
+        if not classes:
+            return values
+        names = [entry.name if entry in classes else entry for entry in metrics]
+        return values | {"metrics": names, "plugins": [*as_list(values.get("plugins", [])), *classes]}
 
     @model_validator(mode="after")
     def _metrics_can_be_measured(self) -> Self:

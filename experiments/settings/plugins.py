@@ -1,19 +1,22 @@
-"""Loads users' own rules and metrics from Python files. This is the only place where a config makes code run."""
+"""Loads users' own rules and metrics. This is the only place where a config makes code run."""
 
 import functools
 import sys
 import traceback
 import types
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import xxhash
 
 from analysis.keys import KEY
 from decoding import Rule
 from decoding.catalogue import BUILTIN, classes_of
 from decoding.strategies.component import Component
+from experiments.code_fingerprint import fingerprint
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
@@ -23,37 +26,70 @@ if TYPE_CHECKING:
 _OTHER_COLUMNS = {*KEY, "prompt_id", "sample", "given_answer", "n", "on_frontier"}
 
 
+PluginSource = str | Path | type
+"""A plug-in's file, or a class that is already defined, as in a notebook."""
+
+
 class Plugins(NamedTuple):
     rules: dict[str, type[Component]]
     metrics: dict[str, "Metric"]
-    fingerprints: dict[str, str]
-    """Of the source of each one's file, by its name."""
+    fingerprints: dict[str, str | None]
+    """For each one's name, that of its file. A class that came without a file has none."""
+
+    def rule_versions(self) -> dict[str, dict[str, str | None]]:
+        """What identifies each rule's code as it is now. A notebook may have changed a variable that a rule reads."""
+        versions = {}
+        for name, rule in self.rules.items():
+            file, seen = self.fingerprints[name], _LAST_SEEN.get(rule)
+            _LAST_SEEN[rule] = code = seen if file and seen else fingerprint(rule)
+            if seen not in (None, code):
+                jax.clear_caches()  # the compiled programs hold the old value
+            versions[name] = {"code": code, "python": "{}.{}".format(*sys.version_info), "file": file}
+        return versions
 
 
-def load_plugins(paths: Iterable[str | Path]) -> Plugins:
-    """Every rule and metric that the files define, but for those whose names start with an underscore."""
+_LAST_SEEN: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+
+
+def load_plugins(sources: Iterable[PluginSource]) -> Plugins:
+    """The given classes, and every rule and metric that the files define but for the private ones."""
     plugins = Plugins({}, {}, {})
-    for path in dict.fromkeys(Path(path).resolve() for path in paths):
+    for source in dict.fromkeys(entry if isinstance(entry, type) else Path(entry).resolve() for entry in sources):
         from analysis.metrics.catalogue import METRICS  # it brings pandas, which streaming does without
 
-        try:
-            source = path.read_bytes().replace(b"\r\n", b"\n")
-        except OSError as error:
-            raise ExperimentError(f"cannot read the plug-in {path}: {error.strerror}") from None
-        rules, metrics = _execute(path, source)
-        if not (rules or metrics):
-            raise ExperimentError(
-                f"the plug-in {path} defines no subclass of decoding.Rule, analysis.TextMetric or analysis.CorpusMetric"
-            )
-        taken = (rules.keys() & {*BUILTIN, "sample", "human"}) | (metrics.keys() & {*METRICS, *_OTHER_COLUMNS})
-        taken |= {*rules, *metrics} & plugins.fingerprints.keys()
+        found = _of_class(source) if isinstance(source, type) else _of_file(source)
+        if not found.fingerprints:
+            bases = "decoding.Rule, analysis.TextMetric or analysis.CorpusMetric"
+            raise ExperimentError(f"the plug-in {source} defines no subclass of {bases}")
+        taken = found.rules.keys() & {*BUILTIN, "sample", "human"}
+        taken |= found.metrics.keys() & {*METRICS, *_OTHER_COLUMNS}
+        taken |= found.fingerprints.keys() & plugins.fingerprints.keys()
         if taken:
             faults = (f"defines {name!r}, and that name is taken" for name in sorted(taken))
-            raise ExperimentError(f"the plug-in {path} {'; it '.join(faults)}. Rename the class")
-        plugins.rules.update(rules)
-        plugins.metrics.update(metrics)
-        plugins.fingerprints.update(dict.fromkeys([*rules, *metrics], xxhash.xxh3_128_hexdigest(source)))
+            raise ExperimentError(f"the plug-in {source} {'; it '.join(faults)}. Rename the class")
+        plugins.rules.update(found.rules)
+        plugins.metrics.update(found.metrics)
+        plugins.fingerprints.update(found.fingerprints)
     return plugins
+
+
+def _of_class(cls: type) -> Plugins:
+    from analysis.measuring.custom import CustomMetric
+
+    if issubclass(cls, Rule):
+        return Plugins({cls.name: cls}, {}, {cls.name: None})
+    if issubclass(cls, CustomMetric):
+        return Plugins({}, {cls.name: cls().describe()}, {cls.name: None})
+    return Plugins({}, {}, {})
+
+
+def _of_file(path: Path) -> Plugins:
+    try:
+        source = path.read_bytes().replace(b"\r\n", b"\n")
+    except OSError as error:
+        raise ExperimentError(f"cannot read the plug-in {path}: {error.strerror}") from None
+    rules, metrics = _execute(path, source)
+    return Plugins(rules, metrics, dict.fromkeys([*rules, *metrics], xxhash.xxh3_128_hexdigest(source)))
 
 
 @functools.cache
@@ -69,6 +105,7 @@ def _execute(path: Path, source: bytes) -> tuple[dict[str, type[Component]], dic
         rules = classes_of(module, Rule)
         for rule in rules.values():
             rule.annotations()
+            _LAST_SEEN[rule] = fingerprint(rule)  # before the rule has run, and perhaps filled a cache of its own
         return rules, {name: metric().describe() for name, metric in classes_of(module, CustomMetric).items()}
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]

@@ -1,7 +1,7 @@
 """The base of every part of a config, and the types of value that several parts share."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -23,11 +23,28 @@ class Section(pydantic.BaseModel):
         return values
 
     @classmethod
+    def _text_keys(cls) -> Iterator[str]:
+        """The dotted keys that take text and no number."""
+        for key, field in cls.model_fields.items():
+            types = set(_types_in(field.annotation))
+            if sections := [kind for kind in types if issubclass(kind, Section)]:
+                yield from (f"{key}.{inner}" for inner in sections[0]._text_keys())
+            elif str in types and not types & {int, float}:
+                yield key
+
+    @classmethod
     def _keys(cls) -> Iterator[str]:
         for key, field in cls.model_fields.items():
             yield key
             if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
                 yield from (f"{key}.{inner}" for inner in field.annotation._keys())
+
+
+def _types_in(annotation: Any) -> Iterator[type]:
+    if isinstance(annotation, type):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _types_in(argument)
 
 
 def count_or(word: str, least: int) -> BeforeValidator:

@@ -4,6 +4,7 @@ A parser of YAML 1.2 would read the numbers as they are read here, but it would 
 """
 
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,19 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
         seen.add(key.value)
 
 
+def _keep_as_text(node: yaml.Node, key: str, text_keys: Container[str]) -> None:
+    """A commit such as `695e0514` would otherwise be read as a number, and an infinite one."""
+    if isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            _keep_as_text(name, key, text_keys)
+            _keep_as_text(value, key if key in text_keys else f"{key}.{name.value}".removeprefix("."), text_keys)
+    elif isinstance(node, yaml.SequenceNode):
+        for entry in node.value:
+            _keep_as_text(entry, key, text_keys)
+    elif key in text_keys and node.tag.rpartition(":")[2] in ("int", "float", "timestamp"):
+        node.tag = "tag:yaml.org,2002:str"
+
+
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Only double quotes bring every unusual character back as it was."""
@@ -79,19 +93,24 @@ yaml.add_implicit_resolver(
 )
 
 
-def read_yaml(path: Path) -> dict[Any, Any]:
+def read_yaml(path: Path, text_keys: Container[str] = ()) -> dict[Any, Any]:
     with path.open("rb") as file:
-        values = parse_yaml(file.read(LARGEST + 1), str(path))
+        values = parse_yaml(file.read(LARGEST + 1), str(path), text_keys)
     if not isinstance(values, dict):
         raise ExperimentError(f"{path} must hold lines of the form `key: value`")
     return values
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str, text_keys: Container[str] = (), key: str = "") -> Any:
+    """Read the value of `key`, or a whole config. Under `text_keys`, what looks like a number or a date stays text."""
     if len(text) > LARGEST:
         raise ExperimentError(f"{origin} is too large: a config may have {LARGEST:,} bytes")
     try:
-        return yaml.load(text, _Loader)
+        loader = _Loader(text)
+        if (root := loader.get_single_node()) is None:
+            return None
+        _keep_as_text(root, key, text_keys)
+        return loader.construct_document(root)
     except yaml.reader.ReaderError as error:
         before = text[: error.position]
         line = 1 + (before.count(b"\n") if isinstance(before, bytes) else before.count("\n"))

@@ -2,40 +2,16 @@
 
 import contextlib
 import json
-import os
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.runs.files import is_local, parquet_files, read_marker
+from analysis.runs.files import atomic, is_local, parquet_files, read_marker
 from experiments.errors import ExperimentError
-
-
-@contextlib.contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """Give a file to write to, which then replaces `path` whole. Parquet readers skip names with a leading dot."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # several workers may write one path at once
-    try:
-        with partial.open("wb") as file:
-            yield file
-            if is_local(path):
-                file.flush()
-                os.fsync(file.fileno())
-        if is_local(path):
-            partial.replace(path)
-        else:
-            partial.rename(path)
-    except OSError as error:
-        if error.errno:  # without one, a name would hide the message
-            error.filename = str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -85,7 +61,7 @@ def previous_marker(path: Path, newest_format: int) -> Any:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, role: str = "") -> Iterator[None]:
+def exclusive(folder: Path, role: str = "", *, wait: bool = False) -> Iterator[None]:
     """Create `folder` and be its only writer in this `role`. The system frees the lock however the process ends.
 
     Storage behind a URL has no locks.
@@ -94,7 +70,7 @@ def exclusive(folder: Path, role: str = "") -> Iterator[None]:
     with contextlib.ExitStack() as held:
         try:
             if is_local(folder):
-                held.enter_context(filelock.FileLock(folder / f".lock{role}").acquire(blocking=False))
+                held.enter_context(filelock.FileLock(folder / f".lock{role}").acquire(blocking=wait))
         except filelock.Timeout:
             advice = "Wait for it, or choose another --out"
             raise ExperimentError(f"another process is writing to {folder}. {advice}") from None

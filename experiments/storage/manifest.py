@@ -50,6 +50,7 @@ def started(previous: Manifest | None) -> datetime.datetime:
 def identify(checkpoint: Checkpoint, dtype: str, *, weights: bool) -> dict[str, Any]:
     """What decides a model's outputs. Without `weights` they are neither fetched nor fingerprinted."""
     return {
+        **({} if checkpoint.files.commit else {"path": checkpoint.files.name}),
         "commit": checkpoint.files.commit,
         "dtype": resolve_dtype(dtype),
         "eos_ids": checkpoint.eos_ids,
@@ -57,11 +58,28 @@ def identify(checkpoint: Checkpoint, dtype: str, *, weights: bool) -> dict[str, 
     }
 
 
-def carry_over(previous: Manifest | None, new: Manifest) -> Manifest:
-    """`new`, and what must still be known of rows that only earlier configs asked for."""
-    merged = new.copy()
-    if previous:
-        merged["helpers"] = previous["helpers"] | new["helpers"]
-        merged["plugins"] = previous["plugins"] | new["plugins"]
-    merged["environments"] = environments(previous)
-    return merged
+def migrated(manifest: Manifest) -> Manifest:
+    """A manifest of any format as one of the present format. No other file differs between formats 1 and 2."""
+    if manifest["format"] > 1:
+        return manifest
+    models, helpers = manifest["models"], manifest.get("helpers", {})
+    upgraded = manifest.copy()
+    upgraded["format_1"] = {
+        "settings": manifest["settings"],
+        "models": models,
+        "helpers": helpers,
+        "plugins": manifest["plugins"],
+    }
+    # Format 1 called a model from a folder by its path, and it keeps that name.
+    everyone = manifest["scorers"] | helpers | models
+    upgraded["local_models"] = {
+        name: {**model, "path": name} for name, model in everyone.items() if not model["commit"]
+    }
+    return upgraded
+
+
+def local_models(previous: Manifest | None, new: Manifest) -> dict[str, dict[str, Any]]:
+    """Every model from a folder that has worked on this run, so that it is recognised when it has moved."""
+    everyone = new["scorers"] | new.get("helpers", {}) | new["models"]
+    present = {name: model for name, model in everyone.items() if "path" in model}
+    return (previous["local_models"] if previous else {}) | present

@@ -1,82 +1,128 @@
-"""Refuses a config under which stored work would be stale."""
+"""Finds the cells whose stored rows the present config would not give, and says how to make them anew."""
 
+import collections
 import math
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 
-from analysis.keys import HUMAN
-from analysis.runs.folder import RunFolder
+import numpy as np
+import pandas as pd
+
+from analysis.keys import HUMAN, CellKey
 from analysis.runs.schema import Manifest
 from experiments.errors import ExperimentError
 from experiments.prompts.arm import Arm
+from experiments.storage.recipes import Recipe, changed, differences, stored_recipe
+from experiments.storage.writer import RunWriter
+
+_MOST_NAMED = 8
+_WORDING = ("chat", "system", "chat_options")
 
 
-def refuse_stale(folder: RunFolder, new: Manifest, arms: Sequence[Arm]) -> None:
-    """Raise if the folder's rows are not what the manifest `new` would make."""
-    if not folder.generation_files():
+def cell_labels(arms: Sequence[Arm]) -> dict[CellKey, str]:
+    """As in a table: the strategy, after the model and the variant where a study has several."""
+    cells = [cell for arm in arms for cell in arm.cell_keys]
+    shown = [part for part in (0, 1) if len({cell[part] for cell in cells}) > 1]
+    return {cell: ", ".join(cell[part] for part in (*shown, 2)) for cell in cells}
+
+
+def cells_to_redo(arms: Sequence[Arm], patterns: Sequence[str]) -> set[CellKey]:
+    labels = cell_labels(arms)
+    if unmatched := [pattern for pattern in patterns if not any(pattern in label for label in labels.values())]:
+        raise ExperimentError(
+            f"--redo: no cell's label holds {unmatched[0]!r}. They are {_listed(list(labels.values()))}"
+        )
+    return {cell for cell, label in labels.items() if any(pattern in label for pattern in patterns)}
+
+
+def refuse_stale(
+    folder: RunWriter,
+    new: Manifest,
+    arms: Sequence[Arm],
+    recipes: Mapping[CellKey, Recipe],
+    redone: Collection[CellKey],
+) -> None:
+    """Raise if a cell of the study that is not being `redone` has rows that the manifest `new` would not give."""
+    if (old := folder.previous_manifest()) is None:
         return
-    old, labels = folder.manifest(), " | ".join(set(folder.generations(["strategy"])["strategy"]))
-    differences = [
-        *changed(old["settings"], new["settings"]),
-        *_changed_models(old, new, labels),
-        *_edited_plugins(old, new, labels),
-    ]
-    if not differences and (prompts := _changed_prompts(folder, arms, new["data"]["limit"])):
-        differences = [prompts, *changed(old["data"], new["data"] | {"limit": old["data"]["limit"]}, "data.")]
-    refuse(f"the rows in {folder.path}", differences)
-
-
-def changed(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
-    """Say how the keys that both have differ."""
-    return [f"{prefix}{key} was {old[key]!r}, now {new[key]!r}" for key in old if key in new and old[key] != new[key]]
-
-
-def refuse(stored: str, differences: Sequence[str]) -> None:
-    if differences:
-        lines = "".join(f"  {difference}\n" for difference in differences)
-        raise ExperimentError(f"{stored} were made differently:\n{lines}Undo that, or choose another --out")
-
-
-def _changed_models(old: Manifest, new: Manifest, labels: str) -> Iterator[str]:
-    """An amateur or draft model counts only if one of the stored strategies' `labels` names it."""
-    for name, model in old["models"].items():
-        if name in new["models"]:
-            yield from _changed_model(name, model, new["models"][name])
-        else:
-            yield f"model: {name} is no longer listed. To add a model, list both"
-    for name, helper in old["helpers"].items():
-        if name in new["helpers"] and repr(name) in labels:
-            yield from _changed_model(name, helper, new["helpers"][name])
-
-
-def _edited_plugins(old: Manifest, new: Manifest, labels: str) -> Iterator[str]:
-    for name, fingerprint in old["plugins"].items():
-        if new["plugins"].get(name, fingerprint) != fingerprint and re.search(rf"\b{name}\b", labels):
-            yield f"plugins: the file that defines {name} has been edited"
-
-
-def _changed_model(name: str, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Another commit with the same files is the same model."""
-    return changed(old, new | {"commit": old["commit"]}, f"{name}: ")
-
-
-def _changed_prompts(folder: RunFolder, arms: Sequence[Arm], limit: int | None) -> str | None:
-    """Each stored row's record must give what it gave, unless it lies past `limit`."""
+    by_reason: dict[str, list[CellKey]] = collections.defaultdict(list)
+    valid = []
     for arm in arms:
-        new = {prompt.prompt_id: prompt for prompt in arm.prompts}
-        last = max(new) if len(new) == limit else math.inf
-        humans = _stored_ids(folder, "tokens", **arm.key, strategy=HUMAN)
-        for record, tokens in sorted(_stored_ids(folder, "prompt_tokens", **arm.key).items()):
-            if record not in new:
-                if record <= last:
-                    return f"{arm}: record {record} no longer gives a prompt"
-            elif tokens != new[record].tokens or humans.get(record, new[record].human) != new[record].human:
-                return f"{arm}: the prompt or continuation of record {record} has changed"
+        among = {"model": [arm.checkpoint.name], "variant": [arm.variant]}
+        rows = folder.generations(["strategy", "prompt_id", "prompt_tokens"], **among)
+        humans = folder.generations(["prompt_id", "tokens"], **among, strategy=[HUMAN])
+        for label, of_cell in rows.drop_duplicates(["strategy", "prompt_id"]).groupby("strategy", sort=False):
+            cell = arm.checkpoint.name, arm.variant, str(label)
+            if cell not in recipes or cell in redone:
+                continue
+            reasons = list(differences(cell[0], stored_recipe(old, cell), recipes[cell]))
+            change = _changed_prompt(arm, of_cell, new["data"]["limit"])
+            if label == HUMAN:
+                change = change or _changed_continuation(arm, humans)
+            if change and not reasons:
+                reasons = ["; ".join([f"{arm}: {change}", *_likely_causes(old, new)])]
+            for reason in reasons:
+                by_reason[reason].append(cell)
+            if not reasons:
+                valid.append(cell)
+    if by_reason:
+        raise ExperimentError(_refusal(folder, by_reason, valid, cell_labels(arms)))
+
+
+def _changed_prompt(arm: Arm, rows: pd.DataFrame, limit: int | None) -> str | None:
+    """Each stored row's record must give the prompt that it gave, unless it lies past `limit`."""
+    prompts = {prompt.prompt_id: prompt.tokens for prompt in arm.prompts}
+    last = max(prompts) if len(prompts) == limit else math.inf
+    for record, tokens in rows.sort_values("prompt_id")[["prompt_id", "prompt_tokens"]].to_numpy():
+        if record not in prompts:
+            if record <= last:
+                return f"record {record} no longer gives a prompt"
+        elif tokens.tolist() != prompts[record]:
+            return f"the prompt of record {record} has changed"
     return None
 
 
-def _stored_ids(folder: RunFolder, column: str, **values: str) -> dict[int, list[int]]:
-    """By prompt id, the token ids in `column` of a stored row that has these values."""
-    rows = folder.generations(["prompt_id", column], **{key: [value] for key, value in values.items()})
-    return {int(prompt_id): ids.tolist() for prompt_id, ids in rows.drop_duplicates("prompt_id").to_numpy()}
+def _changed_continuation(arm: Arm, rows: pd.DataFrame) -> str | None:
+    """Up to the present cap, a stored human text must be how the document goes on."""
+    humans = {prompt.prompt_id: prompt.human or [] for prompt in arm.prompts}
+    for record, tokens in rows.sort_values("prompt_id").to_numpy():
+        stored = tokens[: arm.models.settings.max_new_tokens]
+        if record in humans and not np.array_equal(stored, humans[record][: len(stored)]):
+            return f"the human continuation of record {record} has changed"
+    return None
+
+
+def _likely_causes(old: Manifest, new: Manifest) -> list[str]:
+    """The keys that shape the prompts, and that differ from the last run's."""
+    wording = changed({key: old["settings"][key] for key in _WORDING}, new["settings"])
+    return wording + changed(old["data"], new["data"] | {"limit": old["data"]["limit"]}, "data.")
+
+
+def _refusal(
+    folder: RunWriter, by_reason: Mapping[str, list[CellKey]], valid: Sequence[CellKey], labels: Mapping[CellKey, str]
+) -> str:
+    stale = list(dict.fromkeys(cell for cells in by_reason.values() for cell in cells))
+    lines = [f"  {_listed([labels[cell] for cell in cells])}\n    {reason}" for reason, cells in by_reason.items()]
+    patterns = _patterns_for(stale, [labels[cell] for cell in valid], labels)
+    redo = " ".join(f"--redo {shlex.quote(pattern)}" for pattern in patterns)
+    advice = f"Undo that, or choose another --out, or discard their rows and make them anew with {redo}"
+    if also := [labels[cell] for cell in valid if any(pattern in labels[cell] for pattern in patterns)]:
+        advice += f"\nThat also redoes {_listed(also)}."
+    return "\n".join([f"these cells in {folder.path} were made differently:", *lines[:_MOST_NAMED], advice])
+
+
+def _patterns_for(stale: Sequence[CellKey], valid: Sequence[str], labels: Mapping[CellKey, str]) -> list[str]:
+    """For each stale cell, the broadest pattern that spares the valid ones, or else its whole label."""
+    patterns: list[str] = []
+    for cell in stale:
+        model, variant, strategy = cell
+        if not any(pattern in labels[cell] for pattern in patterns):
+            rules = [call.partition("(")[0] for call in strategy.split(" | ")]
+            options = (part for part in ("", f"{model}, ", f"{variant}, ", *rules, strategy) if part in labels[cell])
+            patterns.append(next((part for part in options if not any(part in label for label in valid)), labels[cell]))
+    return patterns
+
+
+def _listed(labels: Sequence[str]) -> str:
+    more = f"; and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
+    return "; ".join(labels[:_MOST_NAMED]) + more

@@ -1,17 +1,18 @@
 """Writes a run folder. Every write is atomic. `analysis.runs.schema` says what the files hold."""
 
 import contextlib
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from analysis import Measurements
-from analysis.keys import RowKey
+from analysis.keys import CellKey, RowKey
 from analysis.runs import schema
-from analysis.runs.files import Place, read_parquet, remove_figures
+from analysis.runs.files import Place, by_arm, parquet_files, remove_figures
 from analysis.runs.folder import RunFolder
 from analysis.text.csv_files import to_csv
 from experiments import interruption
@@ -19,8 +20,14 @@ from experiments.digest import digest
 from experiments.errors import ExperimentError
 from experiments.generation.rows import Row
 from experiments.planning.shards import WHOLE, Shard
-from experiments.storage import files
+from experiments.storage import files, swap
+from experiments.storage.inventory import stored_rows
+from experiments.storage.manifest import migrated
+from experiments.storage.recipes import Recipe, record
 from lm import Checkpoint
+
+# These keys of a manifest do not decide the metrics.
+_HISTORY = ("environments", "local_models", "recipes", "cells", "format_1", "claim")
 
 
 class RunWriter(RunFolder):
@@ -30,32 +37,28 @@ class RunWriter(RunFolder):
         super().__init__(place)
         self._kind = kind
         self._claim: str | None = None
+        self.pending: Path | None = None
+        """Where new rows go, if they are to replace stored ones."""
 
     def previous_manifest(self) -> schema.Manifest | None:
         """None if the folder is new. A folder that is not ours, or that the other command wrote, is refused."""
         manifest = files.previous_marker(self.path / schema.MANIFEST, schema.FORMAT)
         if manifest and manifest.get("kind", "run") != self._kind:
             raise ExperimentError(f"{self.path} was not written by `decodelab {self._kind}`. Choose another --out")
-        return manifest
-
-    def stored(self, model: str, variant: str) -> dict[RowKey, str]:
-        """Every stored row of a model and variant, with the plan that wrote it."""
-        rows: dict[RowKey, str] = {}
-        for file in self.generation_files():
-            keys = read_parquet(file, ["strategy", "prompt_id", "sample"], model=[model], variant=[variant])
-            plan = file.name.partition("-")[0]
-            rows |= dict.fromkeys(zip(*keys.to_pydict().values(), strict=True), plan)
-        return rows
+        return manifest and migrated(manifest)
 
     @contextlib.contextmanager
     def opened(self, tell: Callable[[str], None], shard: Shard = WHOLE) -> Iterator[None]:
         """Lock the folder, and set its damaged files aside. The run then lacks their content, and makes it anew."""
         is_shared = shard.total > 1
         with files.exclusive(self.path, f"-{shard.number}-of-{shard.total}" if is_shared else ""):
-            for folder in (self.path / schema.GENERATIONS, *self.path.glob(f"{schema.SCORES}/*/*")):
+            swap.finish_interrupted(self)
+            folders = [*self.path.glob(f"{schema.PENDING}/*"), *self.path.glob(f"{schema.SCORES}/*/*")]
+            for folder in (self.path / schema.GENERATIONS, *folders):
                 for file in files.set_aside_damaged(folder):
                     (self.path / schema.METRICS).unlink(missing_ok=True)
                     tell(f"{file} is damaged, so it is set aside and made anew.")
+            self.refresh()
             yield
             if not is_shared:  # otherwise an unfinished file may be another worker's, and not a killed one's
                 for unfinished in list(self.path.rglob(".*.partial")):
@@ -66,12 +69,10 @@ class RunWriter(RunFolder):
     ) -> None:
         """Describe the run. Metrics of another config or other data go first, so that they cannot pass for its own."""
         rows = list(prompts)
-        content = digest([{**manifest, "environments": None}, config, rows])
+        content = digest([{key: value for key, value in manifest.items() if key not in _HISTORY}, config, rows])
         previous = self.previous_manifest()
         if not previous or previous.get("content") != content:
-            for derived in schema.DERIVED:
-                (self.path / derived).unlink(missing_ok=True)
-            remove_figures(self.path / schema.FIGURES)
+            self._remove_derived()
         files.write_json(self.path / schema.MANIFEST, {"format": schema.FORMAT, **manifest, "content": content})
         self._claim = manifest.get("claim")
         files.write_text(self.path / schema.CONFIG, config)
@@ -79,11 +80,34 @@ class RunWriter(RunFolder):
         distinct = list({(row["model"], row["variant"], row["prompt_id"]): row for row in rows}.values())
         files.write_parquet(self.path / schema.PROMPTS, pa.Table.from_pylist(distinct, schema.PROMPT_COLUMNS))
         (self.path / schema.GENERATIONS).mkdir(exist_ok=True)
+        self.refresh()
 
     def keep_tokenizer(self, checkpoint: Checkpoint) -> None:
         path = self.tokenizer_file(checkpoint.name)
         path.parent.mkdir(exist_ok=True)
         files.write_bytes(path, checkpoint.files.require("tokenizer.json").read_bytes())
+
+    def start_replacing(self) -> None:
+        """From now on, hold new rows back until `replace`. The same request finds the rows that it has made so far."""
+        self._remove_derived()
+        self.pending = (
+            self.path / schema.PENDING / digest([self._claim, [file.name for file in self.generation_files()]])
+        )
+        self.pending.mkdir(parents=True, exist_ok=True)
+
+    def pending_rows(self) -> dict[tuple[str, str], dict[RowKey, str]]:
+        """By model and variant, the rows that are held back, each with its plan."""
+        waiting = by_arm(parquet_files(self.pending)) if self.pending else {}
+        return {arm: {row.key: row.plan for row in stored_rows(of_arm)} for arm, of_arm in waiting.items()}
+
+    def replace(self, redone: Container[CellKey], recipes: Mapping[CellKey, Recipe]) -> None:
+        """Put the rows that were held back in the place of the old ones, and record their `recipes`."""
+        if self.pending:
+            self._check_claim()
+            manifest = self.manifest()
+            swap.swap(self, self.pending, redone, record(manifest, manifest, recipes))
+            self.pending = None
+            self.refresh()
 
     def store(self, plan: str, batches: Iterable[Iterable[Row]], stored: Container[RowKey]) -> None:
         """Write each batch, less the rows that are `stored`, while the next one is being decoded."""
@@ -108,13 +132,20 @@ class RunWriter(RunFolder):
 
     def put(self, name: str, rows: Sequence[Row]) -> None:
         self._check_claim()
-        files.write_parquet(self.path / schema.GENERATIONS / f"{name}.parquet", schema.generations_table(rows))
+        folder = self.pending or self.path / schema.GENERATIONS
+        files.write_parquet(folder / f"{name}.parquet", schema.generations_table(rows))
+        self.refresh()
 
     def finish(self, measurements: Measurements) -> None:
         self._check_claim()
         for name, frame in ((schema.TEXT_METRICS, measurements.texts), (schema.ESTIMATES, measurements.estimates)):
             files.write_parquet(self.path / name, pa.Table.from_pandas(frame, preserve_index=False))
         files.write_text(self.path / schema.METRICS, to_csv(measurements.cells))
+
+    def _remove_derived(self) -> None:
+        for derived in schema.DERIVED:
+            (self.path / derived).unlink(missing_ok=True)
+        remove_figures(self.path / schema.FIGURES)
 
     def _check_claim(self) -> None:
         """Workers with one claim write the same rows to the same files. Of two with different ones, the later wins."""

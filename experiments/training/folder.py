@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
+from experiments.errors import ExperimentError
 from experiments.settings.config_files import to_yaml
-from experiments.storage import manifest, staleness
+from experiments.storage import manifest
 from experiments.storage.files import previous_marker, write_bytes, write_json, write_text
+from experiments.storage.recipes import changed
 from experiments.training.config import TrainConfig
 from lm.files import training_folder
 
@@ -34,9 +36,13 @@ def begin(
         "environments": manifest.environments(previous),
     }
     if previous and training_folder.kept_steps(folder):
-        differences = staleness.changed(previous["settings"], marker["settings"])
-        differences += staleness.changed(previous["fingerprints"], fingerprints, "the fingerprint of the ")
-        staleness.refuse(f"the checkpoints in {folder}", differences)
+        differences = changed(previous["settings"], marker["settings"])
+        differences += changed(previous["fingerprints"], fingerprints, "the fingerprint of the ")
+        if differences:
+            lines = "".join(f"  {difference}\n" for difference in differences)
+            raise ExperimentError(
+                f"the checkpoints in {folder} were made differently:\n{lines}Undo that, or choose another --out"
+            )
     write_json(folder / training_folder.MARKER, marker)
     write_text(folder / "config.yaml", to_yaml(config))
     (description := folder / training_folder.DESCRIPTION).mkdir(exist_ok=True)

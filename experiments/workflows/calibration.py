@@ -89,8 +89,11 @@ def _run(config: Config, out: Path, metric: str, quiet: bool, report: bool = Fal
     changed = validate(Config, config.model_dump() | changes | {"published": None})
     rows = run(changed, out, report=report, quiet=quiet).metrics
     rows = rows[rows["metric"] == metric]
-    scorer = next((name for name in config.scorer if name in set(rows["scorer"])), rows["scorer"].iloc[0])
-    return rows[rows["scorer"] == scorer].set_index("strategy")
+    scorers = rows["scorer"].unique()  # the model itself comes first
+    rows = rows[rows["scorer"] == scorers[1 if len(scorers) > 1 and config.scorer[0] not in config.model else 0]]
+    # The run may have shortened the path of a draft or amateur model in a label.
+    labels = iter(cell.label for cell in changed.cells)
+    return rows.set_axis([HUMAN if label == HUMAN else next(labels) for label in rows["strategy"]])
 
 
 def _human_value(rows: pd.DataFrame, metric: str) -> _Value:

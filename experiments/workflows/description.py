@@ -1,12 +1,12 @@
 """What a run folder says about its study: the manifest, the cells and the prompts."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from analysis.keys import HUMAN
+from analysis.keys import HUMAN, CellKey
 from analysis.runs.schema import Manifest
 from experiments.digest import digest
 from experiments.measuring.evaluator import Evaluator
@@ -14,6 +14,7 @@ from experiments.prompts.arm import Arm
 from experiments.settings.config import Config
 from experiments.settings.metrics import MetricSettings
 from experiments.storage.manifest import identify
+from experiments.storage.recipes import Recipe
 
 _SETTINGS = {"seed", "max_new_tokens", "stop", "chat", "system", "chat_options"}
 
@@ -45,10 +46,11 @@ def describe_measuring(settings: MetricSettings, evaluator: Evaluator) -> Manife
     )
 
 
-def claim_of(manifest: Manifest, plans: Sequence[str]) -> str:
+def claim_of(
+    manifest: Manifest, recipes: Mapping[CellKey, Recipe], plans: Sequence[str], redone: Collection[CellKey]
+) -> str:
     """A digest of all that decides the rows and their files."""
-    deciding = [manifest["settings"], manifest["models"], manifest["helpers"], manifest["plugins"], manifest["prompts"]]
-    return digest([deciding, plans])
+    return digest([manifest["settings"], manifest["prompts"], sorted(recipes.items()), plans, sorted(redone)])
 
 
 def cell_table(arms: Sequence[Arm]) -> pd.DataFrame:

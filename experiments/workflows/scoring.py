@@ -13,12 +13,14 @@ from analysis.keys import HUMAN
 from analysis.runs.folder import RunFolder
 from analysis.runs.schema import Manifest
 from experiments.data.imported import Imported, read_imported
+from experiments.data.records import Record
 from experiments.digest import digest
 from experiments.errors import ExperimentError
 from experiments.generation.rows import Row
-from experiments.measuring.evaluator import Evaluator, TextGroup
+from experiments.measuring.evaluator import Evaluator, TextGroup, dataset_columns
 from experiments.measuring.model_outputs import ModelOutputs, peak_of
 from experiments.models.loader import ModelLoader
+from experiments.models.names import ModelNames
 from experiments.planning.capacity import refuse_oversized, require_context
 from experiments.progress import stderr
 from experiments.prompts.builder import read_answer
@@ -51,29 +53,32 @@ def score(
 
 def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: bool = False) -> RunResult:
     console, folder = stderr(quiet), RunWriter(out, "score")
-    now = manifest.started(folder.previous_manifest())
+    previous = folder.previous_manifest()
 
     # Read and encode the texts. All that can be refused without the weights is refused here.
     imported = read_imported(config.files, config.reference, config.limit)
     config = _with_metrics_for(config, imported)
-    checkpoint, loader = Checkpoint(config.model), ModelLoader(config.dtype, config.weight_shards)
-    evaluator = Evaluator(config.chosen_metrics, config.task, config.scorer, config.feature_model, loader)
+    names = ModelNames([config.model, *config.measuring_models], previous["local_models"] if previous else {})
+    checkpoint, loader = names.open(config.model), ModelLoader(config.dtype, config.weight_shards)
+    evaluator = Evaluator(config.chosen_metrics, config.task, config.scorer, config.feature_model, loader, names.open)
     tell_unused_keys(config, console)
     needs_scores = config.reads("logprobs", "entropy", "answer_prob")
+    gets_scores = needs_scores or any(metric.may_read_scores for metric in config.chosen_metrics.values())
     answers = _answers(config, imported)
     rows = [_row(text, checkpoint, answers.get(text.prompt_id)) for text in imported]
     _check_lengths(rows, imported, checkpoint, evaluator, needs_scores)
     if not folder.generation_files():
-        _check_memory(rows, checkpoint, evaluator, loader, needs_scores)
+        _check_memory(rows, checkpoint, evaluator, loader, gets_scores)
     description = Manifest(
         kind="score",
-        started=now.isoformat(),
+        started=manifest.started(previous).isoformat(),
         settings={},
         files=list(dict.fromkeys(filter(None, [config.reference, *config.files]))),
-        models={checkpoint.name: manifest.identify(checkpoint, config.dtype, weights=needs_scores)},
+        models={checkpoint.name: manifest.identify(checkpoint, config.dtype, weights=gets_scores)},
         plugins=config.loaded_plugins.fingerprints,
     )
     description.update(describe_measuring(config, evaluator))
+    description["local_models"] = manifest.local_models(previous, description)
 
     with folder.opened(console.print):
         _refuse_losses(folder, rows)
@@ -82,11 +87,14 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
         folder.begin(description, to_yaml(config), _cells(config, rows), reversed(rows))
         folder.keep_tokenizer(checkpoint)
 
-        if needs_scores:
-            rows = _with_scores(rows, ModelOutputs(checkpoint, loader, folder, console))
+        if gets_scores:
+            rows = _with_scores(
+                rows, checkpoint.architecture.context_length, ModelOutputs(checkpoint, loader, folder, console)
+            )
         _store_by_strategy(folder, rows)
 
-        measurements = evaluator.measure(folder, [_text_group(checkpoint, rows)], console)
+        records = [text.record for text in imported] if config.has_custom_metric else []
+        measurements = evaluator.measure(folder, [_text_group(checkpoint, rows, records)], console)
         folder.finish(measurements)
         if report:
             analysis.report(folder.path)
@@ -161,7 +169,9 @@ def _check_memory(
     rows: Sequence[Row], checkpoint: Checkpoint, evaluator: Evaluator, loader: ModelLoader, needs_scores: bool
 ) -> None:
     prompt, new = (max(len(row[column]) for row in rows) for column in ("prompt_tokens", "tokens"))
-    scoring = [peak_of(checkpoint, loader, prompt + new)] if needs_scores else []
+    scoring = (
+        [peak_of(checkpoint, loader, min(prompt + new, checkpoint.architecture.context_length))] if needs_scores else []
+    )
     refuse_oversized([*scoring, *evaluator.peaks(checkpoint, prompt, new)])
 
 
@@ -178,9 +188,12 @@ def _refuse_losses(folder: RunFolder, rows: Sequence[Row]) -> None:
         )
 
 
-def _with_scores(rows: Sequence[Row], outputs: ModelOutputs) -> list[Row]:
-    scores = outputs.scores([row["prompt_tokens"] for row in rows], [row["tokens"] for row in rows])
-    return [row | of_row._asdict() for row, of_row in zip(rows, scores, strict=True)]
+def _with_scores(rows: Sequence[Row], context: int, outputs: ModelOutputs) -> list[Row]:
+    """A text that is too long gets none. Only a user's metric can meet one, since the others refuse it."""
+    fitting = [number for number, row in enumerate(rows) if len(row["prompt_tokens"]) + len(row["tokens"]) <= context]
+    scores = outputs.scores([rows[n]["prompt_tokens"] for n in fitting], [rows[n]["tokens"] for n in fitting])
+    by_number = {number: of_row._asdict() for number, of_row in zip(fitting, scores, strict=True)}
+    return [row | by_number.get(number, {}) for number, row in enumerate(rows)]
 
 
 def _store_by_strategy(folder: RunWriter, rows: Sequence[Row]) -> None:
@@ -191,17 +204,19 @@ def _store_by_strategy(folder: RunWriter, rows: Sequence[Row]) -> None:
         folder.put(f"imported-{digest(strategy)}", of_strategy)
 
 
-def _text_group(checkpoint: Checkpoint, rows: Sequence[Row]) -> TextGroup:
-    """Each strategy keeps its own wording of a prompt, so that unlike ones are noticed."""
-    prompts = pd.DataFrame(rows, columns=["strategy", "prompt_id", "prompt", "answer"])
-    return TextGroup(checkpoint, DEFAULT_VARIANT, prompts.drop_duplicates(["strategy", "prompt_id"]))
+def _text_group(checkpoint: Checkpoint, rows: Sequence[Row], records: Sequence[Record]) -> TextGroup:
+    """Each text keeps its own wording of its prompt, so that unlike ones are noticed, and its own other columns."""
+    prompts = pd.DataFrame(rows, columns=["strategy", "prompt_id", "sample", "prompt", "answer"])
+    if records:
+        prompts = prompts.join(dataset_columns([record.fields for record in records]))
+    return TextGroup(checkpoint, DEFAULT_VARIANT, prompts)
 
 
 def _cells(config: ScoreConfig, rows: Sequence[Row]) -> pd.DataFrame:
     """The content of `cells.csv`. A label in our notation gets its family and parameters."""
     cells = []
     for label in dict.fromkeys(row["strategy"] for row in rows):
-        cell = {"model": config.model, "variant": DEFAULT_VARIANT, "strategy": label, "family": label}
+        cell = {"model": rows[0]["model"], "variant": DEFAULT_VARIANT, "strategy": label, "family": label}
         try:
             strategy, *others = decoding.parse(label, config.loaded_plugins.rules)
             cells.append(cell if others else cell | {"family": strategy.family, **strategy.parameters})

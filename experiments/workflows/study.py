@@ -2,19 +2,24 @@
 
 import dataclasses
 import datetime
+from collections.abc import Mapping
+from typing import Any
 
 from analysis.metrics.catalogue import METRICS
+from analysis.runs.schema import Manifest
+from decoding import Grid
 from decoding.search.method import method_of
 from experiments.data.sources import read_records
 from experiments.measuring.evaluator import Evaluator
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
+from experiments.models.names import ModelNames
 from experiments.planning.capacity import Peak
 from experiments.planning.planner import Planner, Work
 from experiments.prompts.arm import Arm
 from experiments.prompts.builder import PromptBuilder
 from experiments.settings.config import Config
-from lm import Checkpoint
+from experiments.storage.manifest import started
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,13 +27,17 @@ class Study:
     planners: list[Planner]
     """One for each arm."""
     evaluator: Evaluator
+    started: datetime.datetime
+    rule_versions: Mapping[str, Any]
 
     @classmethod
-    def prepare(cls, config: Config, now: datetime.datetime) -> "Study":
-        """`now` is the time that a chat template sees."""
-        loader = ModelLoader(config.dtype, config.weight_shards)
-        arms = prepare_arms(config, loader, now)
-        return cls([Planner(arm) for arm in arms], _evaluator(config, loader, arms))
+    def prepare(cls, config: Config, previous: Manifest | None) -> "Study":
+        """`previous` is the run folder's manifest, if it has one."""
+        loader, now = ModelLoader(config.dtype, config.weight_shards), started(previous)
+        names = model_names(config, previous)
+        rule_versions = config.loaded_plugins.rule_versions()
+        arms = prepare_arms(config, loader, now, names)
+        return cls([Planner(arm) for arm in arms], _evaluator(config, loader, names, arms), now, rule_versions)
 
     @property
     def arms(self) -> list[Arm]:
@@ -43,20 +52,31 @@ class Study:
         return planner.peaks(work) + self.evaluator.peaks(arm.checkpoint, *lengths)
 
 
-def prepare_arms(config: Config, loader: ModelLoader, now: datetime.datetime) -> list[Arm]:
+def model_names(config: Config, previous: Manifest | None) -> ModelNames:
+    helpers = [method_of(cell).helper for cell in config.cells]
+    sources = filter(None, [*config.model, *helpers, *config.measuring_models])
+    return ModelNames(sources, previous["local_models"] if previous else {})
+
+
+def prepare_arms(
+    config: Config, loader: ModelLoader, now: datetime.datetime, names: ModelNames | None = None
+) -> list[Arm]:
     """Open every model, read the records, and make each model's prompts in every variant."""
-    cells, settings = config.cells, config.generation
-    model_sets = [ModelSet(Checkpoint(name, config.revision), cells, settings, loader) for name in config.model]
+    names = names or model_names(config, None)
+    cells, settings = Grid(map(names.in_label, config.cells)), config.generation
+    checkpoints = [names.open(source, config.revision) for source in config.model]
+    model_sets = [ModelSet(checkpoint, cells, settings, loader, names.open) for checkpoint in checkpoints]
     records = read_records(config.source)
-    return PromptBuilder(config.data, config.answer_field, config.task, now).arms(model_sets, config.variants, records)
+    builder = PromptBuilder(config.data, config.answer_field, config.task, now, config.has_custom_metric)
+    return builder.arms(model_sets, config.variants, records)
 
 
-def _evaluator(config: Config, loader: ModelLoader, arms: list[Arm]) -> Evaluator:
+def _evaluator(config: Config, loader: ModelLoader, names: ModelNames, arms: list[Arm]) -> Evaluator:
     """Open the metrics' models, and check that they can read the longest texts."""
     metrics = config.chosen_metrics
     if any(method_of(cell).reach > 1 for cell in config.cells):  # speculative sampling
         metrics["acceptance_rate"] = METRICS["acceptance_rate"]
-    evaluator = Evaluator(metrics, config.task, config.scorer, config.feature_model, loader)
+    evaluator = Evaluator(metrics, config.task, config.scorer, config.feature_model, loader, names.open)
     for arm in arms:
         longest = arm.longest_prompt
         evaluator.check_fit(arm.checkpoint, longest.tokens, config.max_new_tokens, f"prompt {longest.prompt_id}")

@@ -31,3 +31,5 @@ class Metric:
     ideal: float | None = None
     """The value to aim for, where that is not the human one."""
     summary: str = ""
+    may_read_scores: bool = False
+    """Whether a user's metric, which declares no columns, is to be given `logprobs` and `entropy`."""

@@ -1,6 +1,8 @@
 """The report, in a real browser."""
 
+import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from analysis import report
 from analysis.reporting import page
 from experiments import score
-from tests.experiments.runs import go, rows
+from tests.experiments.runs import contents, go, rows
 
 NASTY = "</script><b id=x>$x^$</b><!-- é\x1b"
 SHOWN = NASTY.replace("\x1b", r"\x1b")
@@ -123,3 +125,18 @@ def test_a_hundred_cells_fit_ten_megabytes_as_a_subset(tmp_path, tiny_gpt2, open
         pq.write_table(table, part)
     assert 4e6 < report(out).stat().st_size < 10e6
     assert "This is a subset" in opened(out / "report.html").inner_text("#samples")
+
+
+@pytest.mark.parametrize("name", ["values.pdf", "report.html"])
+def test_a_disk_that_fills_names_the_file_and_leaves_no_part_of_it(study, decodelab, monkeypatch, name):
+    go("strategies=greedy", "metrics=length")
+    if name == "report.html":
+        monkeypatch.setattr(page.style, "save", lambda figure, stem: None)
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = contents("out")
+    monkeypatch.setattr(os, "fsync", full)
+    result = decodelab("report", "out")
+    assert result.exit_code == 2 and name in result.stderr and contents("out") == before

@@ -108,7 +108,7 @@ def test_a_run_mixes_search_methods_and_reports_acceptance(study, decodelab):
     draft = write_gpt2(Path("draft"), gpt2_tensors(seed=1))
     strategies = """strategies=[greedy, beam(3), "greedy | speculative('draft')"]"""
     metrics = go(strategies, "stop=[e]").metrics.query("metric == 'acceptance_rate'").set_index("strategy")
-    label, stored = f"greedy | speculative({str(draft.resolve())!r})", rows().set_index("strategy")
+    label, stored = "greedy | speculative('draft')", rows().set_index("strategy")
     assert stored.text[label].tolist() == stored.text["greedy"].tolist()
     verdicts = [verdict for trace in stored.accepted[label] for verdict in trace if verdict is not None]
     assert metrics.value[label] == np.mean(verdicts) and np.isnan(metrics.value["greedy"])
@@ -139,3 +139,32 @@ def test_no_method_ignores_a_rule_a_stop_or_the_cap(model, tiny_gpt2, method):
     frame = model.generate("go", strategy, max_new_tokens=5, stop=["yyy"])
     assert (frame.text.tolist(), frame.finish_reason.tolist()) == (["xxxxx", ""], ["length", "stop"])
     assert frame.tokens.map(len).tolist() == [5, 3]
+
+
+def test_scoring_generated_tokens_under_their_strategy_gives_their_trace_again(model):
+    strategy = "xtc(0.1) | frequency_penalty(0.5) | mirostat(3)"
+    made = model.generate(["go", "and on"], strategy, max_new_tokens=40, seed=5)
+    scored = model.score(made.prompt, made.tokens, strategy, seed=5)
+    assert scored.groupby("prompt_id").piece.sum().tolist() == made.text.tolist()
+    for ours, theirs in {"logprob": "logprobs", "sampler_logprob": "sampler_logprobs", "entropy": "entropy"}.items():
+        np.testing.assert_allclose(scored[ours], np.concatenate(made[theirs]), atol=1e-3)
+    assert scored.kept_size.tolist() == np.concatenate(made.kept_size).tolist()
+
+
+def test_a_tokens_rank_says_whether_top_k_keeps_it(model):
+    plain = model.score("go", ["a text of some length", "", "é"])
+    assert list(plain.columns) == ["prompt_id", "position", "token", "piece", "logprob", "rank", "entropy"]
+    assert plain.prompt_id.tolist() == [0] * 21 + [2] * 2
+    first = model.inspect("go", "sample").tokens
+    assert first.id[plain["rank"][0] - 1] == plain.token[0]
+    cut = model.score("go", "a text of some length", "top_k(128)")
+    assert (np.isfinite(cut.sampler_logprob) == (cut["rank"] <= 128)).all() and 0 < (cut["rank"] <= 128).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [((["a", "b"], "c"), "not 2 for 1"), (("a", "b", "beam(2)"), "search method"), (("a", "b" * 128), "129 tokens")],
+)
+def test_what_cannot_be_scored_is_refused(model, arguments, message):
+    with pytest.raises(ExperimentError, match=message):
+        model.score(*arguments)

@@ -10,8 +10,8 @@ import pytest
 from tokenizers import normalizers
 
 import lm
-from analysis import table
-from experiments import ExperimentError, load_config
+from analysis import TextMetric, table
+from experiments import Config, ExperimentError, load_config, run, score
 from experiments.workflows.dry_run import dry_run
 from tests.experiments.runs import DOCUMENTS, go, rows
 from tests.tiny import byte_tokenizer, gpt2_tensors, write_gpt2
@@ -28,7 +28,7 @@ def test_a_separate_scorer_scores_once_beside_the_models_own_values(study, monke
         tokenizer.add_tokens(["never seen"])
         tokenizer.save(str(judge / "tokenizer.json"))
     metrics = go("scorer=judge", "metrics=[perplexity, coherence]").metrics.query("strategy == 'human'")
-    assert metrics.scorer.tolist() == [str(tiny_gpt2), str(judge)] * 2
+    assert metrics.scorer.tolist() == [tiny_gpt2.name, "judge"] * 2
     checkpoint = lm.Checkpoint(str(judge))
     ids = [checkpoint.tokenizer.encode(text) for text in DOCUMENTS[:7]]
     scores = lm.score(checkpoint.load("float32"), [own[:12] for own in ids], [own[12:22] for own in ids])
@@ -36,7 +36,7 @@ def test_a_separate_scorer_scores_once_beside_the_models_own_values(study, monke
     np.testing.assert_allclose(metrics.value[1::2], [np.exp(-mean), mean], rtol=1e-5)
     monkeypatch.delattr(lm.Checkpoint, "load")
     go("scorer=judge", "metrics=perplexity")
-    assert table("out")[f"perplexity ({judge})"][0] == metrics.value.iloc[1]
+    assert table("out")["perplexity (judge)"][0] == metrics.value.iloc[1]
 
 
 def test_answers_come_from_the_data_and_can_change_without_new_text(study):
@@ -110,3 +110,21 @@ def test_a_scorer_with_another_tokenizer_scores_the_end_of_a_text_with_its_own_i
     prompts = [tokenizer.encode(text[:12]).ids for text in DOCUMENTS[:7]]
     scores = lm.score(lm.Checkpoint("judge").load("float32"), prompts, [[7]] * 7)
     assert metrics.value.iloc[-1] == pytest.approx(np.mean([score.logprobs for score in scores]), rel=1e-5)
+
+
+def test_a_users_metric_sees_scores_and_the_datasets_columns_under_both_run_and_score(study, tiny_gpt2):
+    class Weighted(TextMetric):
+        def __call__(self, row):
+            return row.level * row.logprobs.sum() + len(row.entropy) + len(row.answer)
+
+    records = [{"text": text, "level": n, "answer": "Paris", "tokens": "theirs"} for n, text in enumerate(DOCUMENTS)]
+    pd.DataFrame(records).to_json("docs.jsonl", orient="records", lines=True)
+    config = Config.model_validate(load_config(study).model_dump() | {"metrics": [Weighted], "strategies": "greedy"})
+    ran = run(config, "out", report=False, quiet=True).metrics.value[0]
+    humans = rows().query("strategy == 'human'")
+    assert ran == pytest.approx(np.mean([n * logprobs.sum() + 15 for n, logprobs in enumerate(humans.logprobs)]))
+    cut = [record | {"prompt": record["text"][:12], "text": record["text"][12:22]} for record in records[:7]]
+    pd.DataFrame(cut).to_parquet("cut.parquet")
+    assert score("cut.parquet", tiny_gpt2, "scored", metrics=Weighted, report=False).metrics.value[0] == pytest.approx(
+        ran
+    )

@@ -99,6 +99,14 @@ def test_numbers_mean_what_they_seem_to(config_file):
     assert load_train_config("tiny", ["learning_rate=3e-4"]).learning_rate == 0.0003
 
 
+@pytest.mark.parametrize("text", ["695e0514", "0012345", "1.10", "2024-01-31"])
+def test_text_that_looks_like_a_number_stays_as_it_was_written(config_file, text):
+    config = load_config(config_file, [f"revision={text}", f"stop=[{text}]", f"data={{source: a/b, name: {text}}}"])
+    assert (config.revision, config.stop, config.data.name) == (text, [text], text)
+    config_file.write_text(f"{MINIMAL}revision: {text}\nprefill: {{1: {text}}}")
+    assert (load_config(config_file).revision, load_config(config_file).prefill) == (text, {"1": text})
+
+
 KEYS = [*Config.model_fields, *(f"data.{key}" for key in Config.model_fields["data"].annotation.model_fields)]
 KEYS += ["published.values", "published.protocol", "published.source"]
 WORDS = ["greedy", "auto", "{text}", "1e5", "~nobody-here/x", "\0", "\x85", "x" * 300, "a{9999999999}", "http://["]

@@ -39,16 +39,11 @@ def test_the_pages_commands_and_python_run(decodelab, tiny_gpt2):
     assert scope["frame"].strategy.tolist() == ["within(1.0)", "within(3.0)"]
 
 
-def test_editing_a_plugin_makes_its_rows_stale_even_after_an_absence():
-    def edit():
-        Path("my_rules.py").write_text(Path("my_rules.py").read_text() + "# edited\n")
-
-    go(MINE[0], "strategies=greedy")
-    edit()
+def test_editing_a_rule_makes_its_rows_stale_even_after_an_absence():
     go(*MINE)
     go("strategies=greedy")
-    edit()
-    with pytest.raises(ExperimentError, match="the file that defines within has been edited"):
+    Path("my_rules.py").write_text(Path("my_rules.py").read_text().replace("- self.nats", "- 2 * self.nats"))
+    with pytest.raises(ExperimentError, match="the code of within has changed"):
         go(*MINE)
 
 

@@ -58,7 +58,7 @@ def test_a_new_variant_extends_a_run_and_an_edited_one_is_refused_even_after_an_
     assert go(*QUESTIONS, "template={b: '{hint}'}").metrics.variant.unique().tolist() == ["b"]
     assert go(*QUESTIONS, "template={c: '{hint}!', b: '{hint}', a: '{question}'}").new_rows == 2
     go(*QUESTIONS, "template={b: '{hint}'}")
-    with pytest.raises(ExperimentError, match=", a: the prompt or continuation of record 0 has changed"):
+    with pytest.raises(ExperimentError, match=", a: the prompt of record 0 has changed"):
         go(*QUESTIONS, "template={a: '{question}!'}")
 
 

@@ -164,5 +164,5 @@ def test_a_folder_that_is_not_ours_to_write_is_refused(study):
     Path("out").mkdir()
     Path("out/manifest.json").write_text('{"format": 99}')
     for opening in (lambda _: go(), table, compare, report):
-        with pytest.raises(AnalysisError, match="has format 99, and this version reads up to 1"):
+        with pytest.raises(AnalysisError, match="has format 99, and this version reads up to 2"):
             opening("out")

@@ -61,10 +61,10 @@ def test_extending_generates_only_what_is_new_and_shrinking_loses_nothing(study)
 
 def test_models_sweep(study, tmp_path, tiny_gpt2):
     go()
-    other = write_gpt2(tmp_path / "other", gpt2_tensors(seed=1))
+    write_gpt2(tmp_path / "other", gpt2_tensors(seed=1))
     result = go(f"model=[{tiny_gpt2}, other]")
     assert result.new_rows == 21
-    assert result.metrics.model.unique().tolist() == [str(tiny_gpt2), str(other)]
+    assert result.metrics.model.unique().tolist() == [tiny_gpt2.name, "other"]
 
 
 def edit_record_three():
@@ -79,10 +79,8 @@ def keep_five_records():
     ("change", "message"),
     [
         ("seed=1", "seed was 0, now 1"),
-        ("max_new_tokens=11", "max_new_tokens was 10, now 11"),
         ("data.prompt_tokens=13", "data.prompt_tokens was 12, now 13"),
         ("dtype=bfloat16", "dtype was 'float32', now 'bfloat16'"),
-        ("model=other", "is no longer listed"),
         (edit_record_three, "record 3 has changed"),
         (keep_five_records, "record 5 no longer gives a prompt"),
         (lambda: write_gpt2(Path("model"), gpt2_tensors(seed=1)), "weights was"),
@@ -91,7 +89,6 @@ def keep_five_records():
 )
 def test_a_change_that_makes_rows_stale_is_refused_and_touches_nothing(study, change, message):
     write_gpt2(Path("model"))
-    write_gpt2(Path("other"))
     go("model=model")
     before, overrides = contents("out"), [change]
     if callable(change):

@@ -1,0 +1,79 @@
+"""Takes given tokens through a chain of rules, as if each had been drawn."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from decoding.sampling.distribution import Softmax
+from decoding.sampling.draw import record
+from decoding.strategies import chain
+from decoding.strategies.rule import Context, Draw, Logits, Rule
+
+_LENGTH_UNIT = 256  # texts are padded to a multiple of this, so that they share compilations
+
+
+class Forced(NamedTuple):
+    """Each field has one entry for each token."""
+
+    draws: Draw
+    rank: Int[Array, "tokens"]
+    """Under the model itself: 1 and the number of tokens that are likelier."""
+
+
+class _Text(NamedTuple):
+    key: Array
+    tokens: Int[Array, "capacity"]
+    prompt_length: Int[Array, ""]
+    eos_ids: Int[Array, "eos"]
+
+    def context(self, step: Int[Array, ""]) -> Context:
+        """What a rule would have known at that step."""
+        so_far = jnp.where(jnp.arange(self.tokens.size) < self.prompt_length + step, self.tokens, -1)
+        return Context(jax.random.fold_in(self.key, step), step, so_far, self.prompt_length, self.eos_ids)
+
+
+def force(
+    rules: Sequence[Rule],
+    logits: Iterable[Float[Array, "steps vocab"]],
+    prompt: Sequence[int],
+    continuation: Sequence[int],
+    *,
+    seed: int,
+    prompt_id: int,
+    eos_ids: Sequence[int],
+) -> Forced:
+    """`logits` are the model's before each token of `continuation`, some steps at a time. Any past its end are ignored.
+
+    The `rules` are bound, and get the random numbers that they have in the first sample of that prompt.
+    """
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(np.uint32(seed), impl="threefry2x32"), prompt_id), 0)
+    tokens = np.array([*prompt, *continuation], np.int32)
+    padded = jnp.asarray(np.pad(tokens, (0, -tokens.size % _LENGTH_UNIT)))
+    text = _Text(key, padded, jnp.int32(len(prompt)), jnp.asarray(np.array(eos_ids, np.int32)))
+    carry, parts = (jnp.int32(0), chain.start(rules, text.context(jnp.int32(0)))), []
+    for piece in logits:
+        carry, part = _force_steps(tuple(rules), text, carry, piece)
+        parts.append(part)
+    return jax.tree.map(lambda *values: np.concatenate(values)[: len(continuation)], *parts)
+
+
+_Carry = tuple[Int[Array, ""], chain.States]
+
+
+@jax.jit
+def _force_steps(
+    rules: tuple[Rule, ...], text: _Text, carry: _Carry, logits: Float[Array, "steps vocab"]
+) -> tuple[_Carry, Forced]:
+    def one_step(carry: _Carry, logits: Logits) -> tuple[_Carry, Forced]:
+        step, states = carry
+        context, token = text.context(step), text.tokens[text.prompt_length + step]
+        shaped = chain.apply(rules, logits, context, states)
+        logprob = jnp.where(shaped[token] == -jnp.inf, -jnp.inf, Softmax.of(shaped).logprob(shaped[token]))
+        draw = record(logits, shaped, token, logprob)
+        return (step + 1, chain.update(rules, states, draw, context)), Forced(draw, 1 + (logits > logits[token]).sum())
+
+    return jax.lax.scan(one_step, carry, logits)

@@ -1,0 +1,107 @@
+"""A cell's *recipe* is all that decides its rows, but for its label and its prompts. The manifest keeps each one's."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from analysis.keys import HUMAN, CellKey
+from analysis.runs.schema import Manifest
+from decoding import Strategy
+from decoding.search.method import method_of
+from experiments.digest import digest
+from experiments.prompts.arm import Arm
+
+Recipe = dict[str, Any]
+
+
+def recipes_of(arms: Sequence[Arm], manifest: Manifest, rule_versions: Mapping[str, Any]) -> dict[CellKey, Recipe]:
+    """The recipe of every cell of the study that `manifest` describes."""
+    recipes: dict[CellKey, Recipe] = {}
+    for arm in arms:
+        name = arm.checkpoint.name
+        model = {"model": _essence(manifest["models"][name])}
+        if arm.has_humans:
+            recipes[name, arm.variant, HUMAN] = model
+        for cell in arm.models.cells:
+            recipes[name, arm.variant, cell.label] = model | _of_strategy(cell, manifest, rule_versions)
+    return recipes
+
+
+def _of_strategy(cell: Strategy, manifest: Manifest, rule_versions: Mapping[str, Any]) -> Recipe:
+    method, settings = method_of(cell), manifest["settings"]
+    rules = {rule.name: rule_versions[rule.name] for rule in cell.rules if rule.name in rule_versions}
+    recipe: Recipe = {"settings": {"stop": sorted(settings["stop"])}, "rules": rules}
+    if rules or method.is_random(cell.rules):  # a user's rule has random numbers at its disposal
+        recipe["settings"]["seed"] = settings["seed"]
+    if method.depends_on_cap:
+        recipe["settings"]["max_new_tokens"] = settings["max_new_tokens"]
+    if method.helper:
+        recipe["helpers"] = {method.helper: _essence(manifest["helpers"][method.helper])}
+    return recipe
+
+
+def _essence(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Another commit or path with the same files is the same model."""
+    return {key: value for key, value in model.items() if key not in ("commit", "path")}
+
+
+def stored_recipe(manifest: Manifest, cell: CellKey) -> Recipe:
+    """The recipe of a cell that has stored rows."""
+    model, variant, label = cell
+    if found := manifest.get("cells", {}).get(model, {}).get(variant, {}).get(label):
+        return manifest["recipes"][found]
+    old = manifest.get("format_1")
+    if not old or model not in old["models"]:
+        return {}
+    return {
+        "model": old["models"][model],
+        "settings": old["settings"] | {"stop": sorted(old["settings"]["stop"])},
+        "helpers": old["helpers"],
+        "rules": {name: {"file": file} for name, file in old["plugins"].items() if re.search(rf"\b{name}\b", label)},
+    }
+
+
+def record(manifest: Manifest, previous: Manifest | None, recipes: Mapping[CellKey, Recipe]) -> Manifest:
+    """`manifest` with these recipes, and with those that `previous` has of all other cells."""
+    earlier = previous or Manifest()
+    known = dict(earlier.get("recipes", {}))
+    digests = {
+        (model, variant, label): found
+        for model, variants in earlier.get("cells", {}).items()
+        for variant, labels in variants.items()
+        for label, found in labels.items()
+    }
+    for cell, recipe in recipes.items():
+        digests[cell] = digest(recipe)
+        known[digests[cell]] = recipe
+    updated = manifest.copy()
+    updated["recipes"] = {found: known[found] for found in digests.values()}
+    updated["cells"] = {}
+    for (model, variant, label), found in digests.items():
+        updated["cells"].setdefault(model, {}).setdefault(variant, {})[label] = found
+    if "format_1" in earlier:
+        updated["format_1"] = earlier["format_1"]
+    return updated
+
+
+def differences(model: str, old: Recipe, new: Recipe) -> Iterator[str]:
+    """Say how two recipes of a cell of `model` differ."""
+    if not old:
+        yield "the manifest does not say how these rows were made"
+        return
+    yield from changed(old["model"], new["model"], f"{model}: ")
+    yield from changed(old.get("settings", {}), new.get("settings", {}))
+    for name, helper in new.get("helpers", {}).items():
+        yield from changed(old["helpers"][name], helper, f"{name}: ")
+    for name, version in new.get("rules", {}).items():
+        before = old["rules"].get(name, {})
+        if before.get("python") == version["python"]:
+            if before["code"] != version["code"]:
+                yield f"the code of {name} has changed"
+        elif not version["file"] or before.get("file") != version["file"]:
+            yield f"{name} may have changed: its file was edited, and another Python or decodelab made the rows"
+
+
+def changed(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Say how the keys that both have differ."""
+    return [f"{prefix}{key} was {old[key]!r}, now {new[key]!r}" for key in old if key in new and old[key] != new[key]]
