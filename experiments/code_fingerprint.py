@@ -19,6 +19,7 @@ import xxhash
 from experiments.digest import digest
 
 _SPECIAL_METHODS = ("__call__", "__post_init__")  # Python and dataclasses add the others
+_DEFINED_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -47,7 +48,7 @@ class _Describer:
         match value:
             case types.ModuleType():
                 return value.__name__
-            case type() | types.FunctionType() if value.__module__ != self._module:
+            case type() | types.FunctionType() if not self._is_own(value):
                 # An imported function may have been made from values of this module.
                 return [value.__module__, value.__qualname__, self.describe(_closed_over(value))]
             case type():
@@ -73,6 +74,11 @@ class _Describer:
                 return self.describe(jax.random.key_data(value))
         return self._object(value)
 
+    def _is_own(self, definition: type | types.FunctionType) -> bool:
+        """Under a bare `exec`, a function has no module, and a class claims to be from `builtins`."""
+        is_compiled = isinstance(definition, type) and not definition.__flags__ & _DEFINED_IN_PYTHON
+        return definition.__module__ in (self._module, None) and not is_compiled
+
     def _object(self, value: Any) -> Any:
         if hasattr(value, "__array__"):
             array = np.asarray(value)
@@ -82,7 +88,7 @@ class _Describer:
             return [str(array.dtype), array.shape, content]
         if hasattr(value, "__wrapped__"):  # as under jax.jit, functools.cache and staticmethod
             return [type(value).__name__, self.describe(value.__wrapped__)]
-        if type(value).__module__ == self._module or isinstance(value, types.SimpleNamespace):
+        if self._is_own(type(value)) or isinstance(value, types.SimpleNamespace):
             return self.describe([type(value), getattr(value, "__dict__", None) or _ADDRESS.sub("", repr(value))])
         return _ADDRESS.sub("", repr(value))
 

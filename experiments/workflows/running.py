@@ -67,7 +67,7 @@ def run(
 
     # All that can be refused without the weights is refused here, before anything is written.
     study = Study.prepare(config, folder.previous_manifest())
-    redone = cells_to_redo(study.arms, [redo] if isinstance(redo, str) else list(redo))
+    redone = cells_to_redo(study.arms, [redo] if isinstance(redo, str) else list(redo or ()))
     if redone and share != WHOLE:
         raise ExperimentError("--redo takes one process, since a later shard would discard what the others had made")
     _announce(study, config.data.limit, console)

@@ -38,8 +38,8 @@ class Other:
 """
 
 
-def of(source):
-    scope = {"__name__": "notebook"}
+def of(source, scope):
+    scope = dict(scope)
     exec(source, scope)
     return fingerprint(scope["Mine"])
 
@@ -66,6 +66,7 @@ def of(source):
         ("13", "14", True),
     ],
 )
-def test_an_edit_counts_only_if_it_can_change_what_the_class_does(old, new, matters):
+@pytest.mark.parametrize("scope", [{"__name__": "notebook"}, {}], ids=["module", "bare exec"])
+def test_an_edit_counts_only_if_it_can_change_what_the_class_does(old, new, matters, scope):
     assert SOURCE.count(old) == 1
-    assert (of(SOURCE.replace(old, new)) != of(SOURCE)) == matters
+    assert (of(SOURCE.replace(old, new), scope) != of(SOURCE, scope)) == matters
