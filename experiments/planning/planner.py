@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from analysis.keys import HUMAN, RowKey
 from experiments.digest import digest
+from experiments.models.model_set import ModelSet
 from experiments.planning.batches import Block, plan_blocks, row_keys, split_evenly
 from experiments.planning.capacity import Peak, generation_peaks, refuse_oversized, scoring_peak
 from experiments.planning.memory import Footprint
@@ -36,9 +37,10 @@ class Work:
 
 
 class Planner:
-    def __init__(self, arm: Arm) -> None:
+    def __init__(self, arm: Arm, footprint_of: Callable[[ModelSet, int], Footprint] = Footprint.of) -> None:
+        """`footprint_of` lets arms with the same models and prompt length share a footprint, which is slow to trace."""
         self.arm, settings = arm, arm.models.settings
-        self._footprint = Footprint.of(arm.models, len(arm.longest_prompt.tokens))
+        self._footprint = footprint_of(arm.models, len(arm.longest_prompt.tokens))
         self._batch_size, self._budget = self._footprint.limits(settings.batch_size)
         labels = sorted(cell.label for cell in arm.models.cells)
         limit = self._budget if settings.batch_size == "auto" else self._batch_size

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
 from experiments.models.names import ModelNames
 from experiments.planning.capacity import Peak
+from experiments.planning.memory import Footprint
 from experiments.planning.planner import Planner, Work
 from experiments.prompts.arm import Arm
 from experiments.prompts.builder import PromptBuilder
@@ -37,7 +39,9 @@ class Study:
         names = model_names(config, previous)
         rule_versions = config.loaded_plugins.rule_versions()
         arms = prepare_arms(config, loader, now, names)
-        return cls([Planner(arm) for arm in arms], _evaluator(config, loader, names, arms), now, rule_versions)
+        footprint_of = functools.cache(Footprint.of)
+        planners = [Planner(arm, footprint_of) for arm in arms]
+        return cls(planners, _evaluator(config, loader, names, arms), now, rule_versions)
 
     @property
     def arms(self) -> list[Arm]:
