@@ -175,7 +175,7 @@ def test_classes_from_a_notebook_work_in_a_config_and_their_folder_opens_without
     widths["nats"] = 2.0
     with pytest.raises(ExperimentError, match="the code of near has changed"):
         notebook()
-    assert notebook(redo="near").new_rows == 18
+    assert notebook(redo="").new_rows == 27  # the same batch as before, whose compilation holds the old value
     kept = table("out").set_index("strategy").kept_size
     assert kept["near(1.0)"] == first.metrics.query("strategy == 'near(2.0)' and metric == 'kept_size'").value.item()
     assert (
