@@ -50,7 +50,7 @@ class _Describer:
                 return value.__name__
             case type() | types.FunctionType() if not self._is_own(value):
                 # An imported function may have been made from values of this module.
-                return [value.__module__, value.__qualname__, self.describe(_closed_over(value))]
+                return [_home_of(value), value.__qualname__, self.describe(_closed_over(value))]
             case type():
                 members = {k: v for k, v in vars(value).items() if k in _SPECIAL_METHODS or not k.startswith("__")}
                 return self.describe([value.__bases__, sorted(members.items())])
@@ -119,3 +119,9 @@ def _closed_over(function: object) -> list[Any]:
         with contextlib.suppress(ValueError):  # it has no value yet
             values.append(cell.cell_contents)
     return values
+
+
+def _home_of(definition: type | types.FunctionType) -> str:
+    """Its module. Ours count by their package, since a release may move a definition within that."""
+    package = str(definition.__module__).partition(".")[0]
+    return package if package in ("analysis", "decoding", "experiments", "lm") else definition.__module__
