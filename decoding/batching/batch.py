@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from decoding.batching.sharding import RowSharding
@@ -177,22 +179,21 @@ def map_rows(
         return function(strategy, Context(key, count, tokens, batch.lengths[prompt], batch.eos_ids), *row_values)
 
     places, steps = tuple(jnp.indices(shape)), jnp.broadcast_to(step, shape)
-    keys = _row_keys(batch.key, batch.prompt_ids[places[0]], group.samples[places[1]], steps)
+    numbers = (part.ravel() for part in (batch.prompt_ids[places[0]], group.samples[places[1]], steps))
+    keys = jax.vmap(functools.partial(row_key, batch.key))(*numbers).reshape(shape)
     rows = (places, generated, steps, keys, values)
     flat = jax.tree.map(lambda x: x.reshape(math.prod(shape), *x.shape[len(shape) :]), rows)
     mapped = lax.map(on_row, flat) if batch.sharding.is_serial else jax.vmap(on_row)(flat)
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), mapped)
 
 
-def _row_keys(
-    seed: PRNGKeyArray, prompt_ids: Int[Array, "*rows"], samples: Int[Array, "*rows"], steps: Int[Array, "*rows"]
-) -> PRNGKeyArray:
+def seed_key(seed: int) -> PRNGKeyArray:
+    return jax.random.key(np.uint32(seed), impl="threefry2x32")
+
+
+def row_key(seed: PRNGKeyArray, prompt_id: ArrayLike, sample: ArrayLike, step: ArrayLike) -> PRNGKeyArray:
     """A row's random numbers depend on its prompt, sample and step, and neither on its cell nor on its batch."""
-
-    def of_row(*numbers: Array) -> PRNGKeyArray:
-        return functools.reduce(jax.random.fold_in, numbers, seed)
-
-    return jax.vmap(of_row)(prompt_ids.ravel(), samples.ravel(), steps.ravel()).reshape(steps.shape)
+    return functools.reduce(jax.random.fold_in, (prompt_id, sample, step), seed)
 
 
 def _text_so_far(

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from decoding.batching.batch import Batch, Group, map_rows
+from decoding.batching.batch import Batch, Group, map_rows, seed_key
 from decoding.batching.protocol import LanguageModel, LookaheadModel
 from decoding.batching.sharding import RowSharding
 from decoding.engine import cache, compaction, scan
@@ -129,7 +129,7 @@ class Decoder:
             lengths=jnp.asarray(prompts.lengths),
             prompt_ids=jnp.asarray(prompts.ids),
             groups=group_copies(copies, self.vocabulary),
-            key=jax.random.key(np.uint32(self.seed), impl="threefry2x32"),
+            key=seed_key(self.seed),
             eos_ids=jnp.asarray(np.array(self.eos_ids, np.int32)),
             max_new_tokens=jnp.int32(self.max_new_tokens),
             sharding=sharding,

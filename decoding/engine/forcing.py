@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from decoding.batching.batch import row_key, seed_key
 from decoding.sampling.distribution import Softmax
 from decoding.sampling.draw import record
 from decoding.strategies import chain
@@ -25,7 +26,8 @@ class Forced(NamedTuple):
 
 
 class _Text(NamedTuple):
-    key: Array
+    seed: Array
+    prompt_id: Int[Array, ""]
     tokens: Int[Array, "capacity"]
     prompt_length: Int[Array, ""]
     eos_ids: Int[Array, "eos"]
@@ -33,7 +35,7 @@ class _Text(NamedTuple):
     def context(self, step: Int[Array, ""]) -> Context:
         """What a rule would have known at that step."""
         so_far = jnp.where(jnp.arange(self.tokens.size) < self.prompt_length + step, self.tokens, -1)
-        return Context(jax.random.fold_in(self.key, step), step, so_far, self.prompt_length, self.eos_ids)
+        return Context(row_key(self.seed, self.prompt_id, 0, step), step, so_far, self.prompt_length, self.eos_ids)
 
 
 def force(
@@ -50,10 +52,11 @@ def force(
 
     The `rules` are bound, and get the random numbers that they have in the first sample of that prompt.
     """
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(np.uint32(seed), impl="threefry2x32"), prompt_id), 0)
     tokens = np.array([*prompt, *continuation], np.int32)
     padded = jnp.asarray(np.pad(tokens, (0, -tokens.size % _LENGTH_UNIT)))
-    text = _Text(key, padded, jnp.int32(len(prompt)), jnp.asarray(np.array(eos_ids, np.int32)))
+    text = _Text(
+        seed_key(seed), jnp.int32(prompt_id), padded, jnp.int32(len(prompt)), jnp.asarray(np.array(eos_ids, np.int32))
+    )
     carry, parts = (jnp.int32(0), chain.start(rules, text.context(jnp.int32(0)))), []
     for piece in logits:
         carry, part = _force_steps(tuple(rules), text, carry, piece)

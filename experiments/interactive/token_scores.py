@@ -32,10 +32,10 @@ def score_tokens(models: ModelSet, prompts: Sequence[list[int]], texts: Sequence
     for prompt_id, (prompt, ids) in enumerate(zip(prompts, texts, strict=True)):
         if not ids:
             continue
+        pieces = split_by_token(tokenizer.decode(ids, after=prompt), tokenizer.backend, prompt, ids)
         for label, rules in chains.items():
             logits = logits_along(model, prompt, ids)
             draws, rank = force(rules, logits, prompt, ids, seed=seed, prompt_id=prompt_id, eos_ids=checkpoint.eos_ids)
-            pieces = split_by_token(tokenizer.decode(ids, after=prompt), tokenizer.backend, prompt, ids)
             keys = {"prompt_id": prompt_id, "strategy": label, "position": range(len(ids))}
             frames.append(pd.DataFrame({**keys, **vars(draws), "piece": pieces, "rank": rank}))
     columns = [*COLUMNS, *UNDER_RULES]

@@ -63,4 +63,3 @@ def _move_files(folder: RunFolder) -> None:
         if is_local(abandoned) and abandoned.is_dir() and not any(abandoned.iterdir()):
             abandoned.rmdir()
     files.write_json(folder.path / schema.MANIFEST, manifest)
-    folder.refresh()
