@@ -2,21 +2,20 @@
 
 import dataclasses
 import re
-import string
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import regex
 
 from analysis.answers import choices as multiple_choice
-from analysis.answers import formulas, numbers
-from analysis.answers.spans import Answer, Span, last_box, reply_in, stripped, without_text_commands
+from analysis.answers import equivalence, formulas, marks, numbers, right_answers, words
+from analysis.answers.spans import Answer, Span, reply_in, stripped
 from analysis.errors import AnalysisError
 
 Grader = Literal["number", "math", "choice", "text"]
 RIGHT, WRONG, NO_ANSWER, TIMED_OUT = "right", "wrong", "no answer", "timed out"
 
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_MAY_GO_ON = re.compile(r"[ ,]?\Z")
 
 
 class AnswerKey(NamedTuple):
@@ -45,8 +44,7 @@ class Grading:
     """A regular expression, whose last match or that match's first group holds the answer."""
     confidence: float = 0.9
     """The probability from which an answer counts as confident."""
-    grader: Grader | Literal["exact"] | None = None
-    """`exact` is what a pattern gets whose answers suit no other: the same text but for case and spacing."""
+    grader: Grader | None = None
     choice_form: multiple_choice.Form | None = None
 
     def __post_init__(self) -> None:
@@ -55,95 +53,117 @@ class Grading:
         except (re.error, OverflowError, RecursionError) as error:
             raise AnalysisError(f"the answer pattern {self.pattern!r} is not a regular expression: {error}") from None
 
-    def grade(self, text: str, key: AnswerKey, prompt: str = "") -> Graded:
+    def grade(self, text: str, key: AnswerKey, prompt: str = "", is_cut_off: bool = False) -> Graded:
         answer = None
         try:
-            if (answer := self.find(text, prompt, key.choices)) is None:
+            if (answer := self.find(text, prompt, key.choices, is_cut_off)) is None:
                 return Graded(None, NO_ANSWER)
-            is_right = any(self.same(expected, answer.value) for expected in self.expected(key))
+            is_right = any(self._same(expected, answer.value) for expected in self.expected(key))
         except TimeoutError:
             return Graded(answer, TIMED_OUT)
         return Graded(answer, RIGHT if is_right else WRONG)
 
-    def find(self, text: str, prompt: str = "", choices: Sequence[str] = ()) -> Answer | None:
-        """The answer in a continuation of `prompt`."""
+    def find(self, text: str, prompt: str = "", choices: Sequence[str] = (), is_cut_off: bool = False) -> Answer | None:
+        """The answer in a continuation of `prompt`. Where the cap cut a text off, its last number may be a part."""
         reply = reply_in(text, prompt)
-        marked = self.marked(reply.text)
-        if marked is None and self.pattern:
+        opening = "" if reply.start else marks.opened_by(prompt)
+        text = opening + reply.text
+        region = self._matched(text) if self.pattern else marks.tagged(text)
+        if region is None and self.pattern:
             return None
-        start, end = marked or (0, len(reply.text))
-        answer = self._read(reply.text[start:end], marked is not None, choices)
-        return answer and answer.moved(reply.start + start)
+        start, end = region or (0, len(text))
+        is_marked = bool(self.pattern or (region and not formulas.is_prose(text[start:end])))
+        answer = self._read(text[start:end], is_marked, choices, is_cut_off)
+        if not answer or (
+            is_cut_off and self.grader in ("number", "math") and _MAY_GO_ON.match(text, start + answer.span[1])
+        ):
+            return None
+        return answer.moved(reply.start - len(opening) + start)
 
-    def marked(self, text: str) -> Span | None:
-        """Where the pattern or a box says that the answer is. A box counts only inside what the pattern chose."""
-        if not self.pattern:
-            return last_box(text)
-        # Unlike `re`, this module can give up on a pattern that backtracks without end.
-        *_, last = None, *(match for match in regex.finditer(self.pattern, text, timeout=formulas.SECONDS) if match[0])
+    def ballot(self, answer: str) -> str:
+        """What the votes for equivalent answers share. It raises `TimeoutError` as grading does."""
+        return equivalence.ballot(answer) if self.grader == "math" else answer
+
+    def bare(self, answer: str) -> str:
+        """A right answer without the worked solution around it, if that marks it."""
+        answer = answer[slice(*(self._matched(answer) if self.pattern else None) or marks.tagged(answer) or (None,))]
+        spans = marks.last_boxes(answer) or filter(None, [marks.after_hashes(answer)])
+        return (", ".join(dict.fromkeys(answer[slice(*span)].strip() for span in spans)) or answer).strip()
+
+    def expected(self, key: AnswerKey) -> list[str]:
+        """The right answers, spelled as a text's answer is. It raises if this grader cannot read one in full."""
+        return [self._expected(answer, key.choices) for answer in key.answers]
+
+    def _same(self, expected: str, given: str) -> bool:
+        return equivalence.equivalent(expected, given) if self.grader == "math" else expected == given
+
+    def _matched(self, text: str) -> Span | None:
+        # Unlike `re`, this module can give up on a pattern that backtracks without end. It counts processor time.
+        matches = regex.finditer(self.pattern, text, timeout=equivalence.SECONDS)
+        *_, last = None, *(match for match in matches if match[0])
         if last is None:
             return None
         start, end = last.span(next((number for number, part in enumerate(last.groups(), 1) if part is not None), 0))
-        box = last_box(text[start:end])
-        return (start + box[0], start + box[1]) if box else (start, end)
+        if self.grader == "number" and numbers.rational(last.string[start:end]) is not None:
+            # A pattern such as (\d+) finds a part of -1,200.5.
+            around = (n.span for n in numbers.numerals(text) if n.span[0] < end and start < n.span[1])
+            return next(around, (start, end))
+        return start, end
 
-    def bare(self, answer: str) -> str:
-        """A right answer without the worked solution around it, if that marks it. GSM8K's mark is `####`."""
-        span = self.marked(answer) or last_box(answer)
-        return (answer[slice(*span)] if span else answer.rpartition("####")[2]).strip()
-
-    def expected(self, key: AnswerKey) -> list[str]:
-        """The right answers, spelled as a text's answer is. It raises if this grader cannot read one."""
-        return [self._expected(answer, key.choices) for answer in key.answers]
-
-    def same(self, expected: str, given: str) -> bool:
-        return formulas.equivalent(expected, given) if self.grader == "math" else expected == given
-
-    def _read(self, text: str, is_marked: bool, choices: Sequence[str]) -> Answer | None:
-        if self.grader == "number":
-            return numbers.only_number(text) if is_marked else numbers.last_number(text)
-        if self.grader == "math":
-            return formulas.whole_formula(text) if is_marked else formulas.last_formula(text)
+    def _read(self, text: str, is_marked: bool, choices: Sequence[str], is_cut_off: bool) -> Answer | None:
         if self.grader == "choice":
-            return multiple_choice.chosen(text, choices)
-        value = _as_in_squad(text) if self.grader == "text" else _without_case(text)
-        return Answer(value, stripped(text)) if value else None
+            return multiple_choice.chosen(text, choices, self.choice_form == "index")
+        spans, hashes = marks.last_boxes(text), marks.after_hashes(text)
+        if hashes and (not spans or spans[-1][1] < hashes[0]) and self._is_no_heading(text, hashes):
+            spans = [hashes]
+        if spans or is_marked or self.grader == "text":
+            return self._in_marks(text, spans or [(0, len(text))])
+        last = formulas.last_formula if self.grader == "math" else formulas.last_number
+        if (sentence := marks.declared(text)) and formulas.is_one_answer(said := text[slice(*sentence)]):
+            answer = last(said)
+            return answer and answer.moved(sentence[0])
+        answer = last(text)
+        is_work_in_progress = is_cut_off and answer and numbers.rational(answer.value.removesuffix("%")) is None
+        return None if is_work_in_progress else answer
+
+    def _is_no_heading(self, text: str, line: Span) -> bool:
+        content = text[slice(*line)]
+        if self.grader == "text":
+            return not text[line[1] :].strip()
+        return not formulas.is_prose(content, 2) and (
+            formulas.starts_with_its_number(content) or not (formulas.is_prose(content, 1) or text[line[1] :].strip())
+        )
+
+    def _in_marks(self, text: str, spans: list[Span]) -> Answer | None:
+        """Several marks give a list, unless they all hold one value."""
+        answers = []
+        for start, end in spans:
+            if self.grader == "text":
+                value = words.normalised(text[start:end])
+                answer = Answer(value, stripped(text[start:end])) if value else None
+            else:
+                answer = (formulas.marked_formula if self.grader == "math" else formulas.marked_number)(text[start:end])
+            if not answer:
+                return None
+            answers.append(answer.moved(start))
+        if all(self._same(answer.value, answers[-1].value) for answer in answers):
+            return answers[-1]
+        joint = " " if self.grader == "text" else ", "
+        return Answer(joint.join(answer.value for answer in answers), (answers[0].span[0], answers[-1].span[1]))
 
     def _expected(self, answer: str, choices: Sequence[str]) -> str:
-        bare, shown = self.bare(answer), repr(answer[-60:])
+        bare = self.bare(answer)
         if self.grader == "choice":
             form = self.choice_form or "letter"
             if letter := multiple_choice.named_by(answer if form == "text" else bare, form, choices):
                 return letter
-            raise AnalysisError(f"the answer {shown} is not the {form} of a choice")
-        found = self._read(bare, not is_prose(bare), choices)
-        if self.grader == "number" and (found is None or numbers.rational(found.value) is None):
-            if len(list(numbers.numbers_in(bare))) > 1:
-                raise AnalysisError(f"the answer {shown} reads as several numbers. Write it like 1234.5")
-            raise AnalysisError(f"the answer {shown} holds no plain number. Choose another grader")
-        if found is None and not bare:
-            raise AnalysisError("the answer is empty")
-        return found.value if found else bare
+            raise AnalysisError(f"the answer {answer[-60:]!r} is not the {form} of a choice")
+        right_answers.refuse_damaged(bare)
+        if self.grader == "text":
+            return words.normalised(bare)
+        return right_answers.formula(bare) if self.grader == "math" else right_answers.number(bare)
 
 
 def as_texts(cell: Any) -> tuple[str, ...]:
     """The entries of a table's cell that holds a list, and nothing for any other."""
     return () if isinstance(cell, str) or not hasattr(cell, "__len__") else tuple(map(str, cell))
-
-
-def is_prose(text: str) -> bool:
-    """Whether it has three or more words outside LaTeX's commands."""
-    return len(re.findall(r"(?<![\\\w])[^\W\d_]{2,}", re.sub(r"\\(text|begin|end)\{[^{}]*\}", "", text))) >= 3
-
-
-def _without_case(text: str) -> str:
-    if (value := numbers.rational(text)) is not None:
-        return str(value)
-    return " ".join(text.strip().removesuffix(".").removeprefix("$").casefold().split())
-
-
-def _as_in_squad(text: str) -> str:
-    """Without case, punctuation and articles. A number keeps its value, and `A` or `?` is not made empty."""
-    text = without_text_commands(text)
-    words = re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
-    return " ".join(words) if words and numbers.rational(text) is None else _without_case(text)

@@ -1,39 +1,42 @@
 """Chooses the grader that the right answers call for, and refuses answers that it could misjudge."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
-from analysis.answers import choices, numbers
-from analysis.answers.grading import AnswerKey, Grading, is_prose
+from analysis.answers import choices, right_answers
+from analysis.answers.grading import AnswerKey, Grader, Grading
+from analysis.answers.right_answers import DATE, FORMULA, LETTER, LIST, NUMBER, SOLUTION, WORDS
 from analysis.errors import AnalysisError
 
 Keys = Mapping[AnswerKey, str]
 """Each with its place, for messages."""
 
 _ADVICE = "Set grader to number, math, choice or text"
-_FORMULA = re.compile(r"[\\^=<>+*√π∞]|\d[a-z]\b|^[(\[{].*\d.*[)\]}]$|^[-\d/ ]*[a-z]\b[-\d/ ]+$")
-WRITTEN_LIST = re.compile(r"""\[(['"]).*\1\]""")
 _FIRST_GROUP = re.compile(r"(?<!\\)\((?:\?P<\w+>|(?!\?))")
 _MATCHES_DIGITS = re.compile(r"\\[dwS]|\[\^|(?<!\\)\.|\d(?![\d,]*\})")
 
 
-def settle(grading: Grading, keys: Keys) -> Grading:
-    """`grading` with its grader, checked against every right answer."""
+def inferred(grading: Grading, keys: Keys) -> Grading:
+    """`grading` with what a user left out."""
     grading = dataclasses.replace(grading, grader=grading.grader or _grader_for(grading, keys))
     if grading.grader == "choice" and not grading.choice_form:
-        grading = dataclasses.replace(grading, choice_form=choice_form(grading, keys))
+        return dataclasses.replace(grading, choice_form=choice_form(grading, keys))
+    return grading
+
+
+def settle(grading: Grading, keys: Keys) -> Grading:
+    """`grading` with its grader, checked against every right answer."""
+    grading = inferred(grading, keys)
     if grading.grader == "number" and grading.pattern and not _can_find_digits(grading.pattern):
         raise AnalysisError(
             f"the right answers are numbers, and the answer pattern {grading.pattern!r} cannot find one. "
             "If they are indices of choices, set grader to choice"
         )
     for key, place in keys.items():
-        try:
+        with _placed(place):
             grading.expected(key)
-        except AnalysisError as error:
-            raise AnalysisError(f"{place}: {error}") from None
     return grading
 
 
@@ -63,46 +66,41 @@ def choice_form(grading: Grading, keys: Keys) -> choices.Form:
     return fitting[0]
 
 
-def _grader_for(grading: Grading, keys: Keys) -> Any:
+def _grader_for(grading: Grading, keys: Keys) -> Grader:
     if all(key.choices for key in keys):
         return "choice"
     examples: dict[str, str] = {}
     for key, place in keys.items():
         for answer in key.answers:
-            examples.setdefault(_kind(grading.bare(answer)), f"{answer[-40:]!r} ({place})")
+            with _placed(place):
+                right_answers.refuse_damaged(bare := grading.bare(answer))
+            examples.setdefault(right_answers.kind(bare), f"{answer[-40:]!r} ({place})")
     kinds = set(examples)
-    if kinds <= {"a number", "a solution"}:
+    if LIST in kinds:
+        raise AnalysisError(f"the answer {examples[LIST]} may be a list that was saved as text. Use JSON Lines")
+    if DATE in kinds:
+        raise AnalysisError(
+            f"the answer {examples[DATE]} is a date, which a spreadsheet may have made of a fraction. "
+            "If it is meant, set grader to text"
+        )
+    if kinds <= {NUMBER, SOLUTION}:
         return "number"
-    if kinds == {"a letter"}:
+    if kinds == {LETTER}:
         return "choice"
-    if "a formula" in kinds and not kinds & {"words", "a list"}:
+    if FORMULA in kinds and WORDS not in kinds:
         return "math"
-    if grading.pattern:
-        return "exact"
-    if kinds <= {"words", "a letter"}:
+    if grading.pattern or kinds <= {WORDS, LETTER}:
         return "text"
-    if "a list" in kinds:
-        raise AnalysisError(f"the answer {examples['a list']} may be a list that was saved as text. Use JSON Lines")
     found = ", and ".join(f"{example} reads as {kind}" for kind, example in list(examples.items())[:3])
     raise AnalysisError(f"the right answers are ambiguous: {found}. {_ADVICE}")
 
 
-def _kind(answer: str) -> str:
-    if numbers.rational(answer) is not None:
-        return "a number"
-    if re.fullmatch(r"\(?[A-Za-z][.)]?", answer):
-        return "a letter"
-    if WRITTEN_LIST.fullmatch(answer):
-        return "a list"
-    found = list(numbers.numbers_in(answer))
-    if is_prose(answer):
-        return "a solution" if found else "words"
-    only = numbers.only_number(answer)
-    if only and numbers.rational(only.value) is not None and "=" not in answer:
-        return "a number"  # with its unit
-    if _FORMULA.search(answer) and (found or "\\" in answer or not re.search(r"[^\W\d]{2}|\+$", answer)):
-        return "a formula"
-    return "several numbers" if found else "words"
+@contextlib.contextmanager
+def _placed(place: str) -> Iterator[None]:
+    try:
+        yield
+    except AnalysisError as error:
+        raise AnalysisError(f"{place}: {error}") from None
 
 
 def _can_find_digits(pattern: str) -> bool:

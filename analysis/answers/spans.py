@@ -1,14 +1,21 @@
-"""The parts of a text that every grader looks for: what follows the thought, and the last box."""
+"""Tells a text's reply from the thought before it."""
 
 import re
 from typing import NamedTuple
 
 Span = tuple[int, int]
 
-THOUGHT_OPENS = re.compile(r"<think>|<thinking>|\[THINK\]")
-THOUGHT_CLOSES = re.compile(r"</think>|</thinking>|\[/THINK\]")
-_BOX_OR_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\.|[{}]")
-_TEXT_COMMAND = re.compile(r"\\(?:text|textbf|textit|mathrm|mathbf|mbox)\s*\{([^{}]*)\}")
+# An engine that drops special tokens leaves `analysis...assistantfinal...` of gpt-oss's channels.
+THOUGHT_OPENS = re.compile(
+    r"<(?:seed:)?think>|<thinking>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|channel>thought"
+    r"|<\|channel\|>(?:analysis|commentary)|\Aanalysis(?=[A-Z])"
+)
+THOUGHT_CLOSES = re.compile(
+    r"</(?:seed:)?think>|</thinking>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<channel\|>"
+    r"|<\|channel\|>final[^\n]{0,40}?<\|message\|>|assistantfinal"
+)
+_END_OF_TURN = re.compile(r"(?:\s{0,9}(?:<\|[^|<>]{1,40}\|>|</s>|<end_of_turn>|<eos>)){1,9}\s{0,9}\Z")
+_TEXT_COMMAND = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}")
 
 
 class Answer(NamedTuple):
@@ -23,32 +30,25 @@ class Answer(NamedTuple):
 class Reply(NamedTuple):
     text: str
     start: int
-    """Where it starts in the continuation. That is negative if it starts with a box that the prompt opened."""
+    """Where it starts in the continuation."""
 
 
 def reply_in(text: str, prompt: str = "") -> Reply:
-    """What follows the last thought. It is empty if a thought has not ended."""
+    """What follows the last thought, up to a token that ends the turn. It is empty if a thought has not ended."""
     start = max((close.end() for close in THOUGHT_CLOSES.finditer(text)), default=0)
     if THOUGHT_OPENS.search(text, start) or (not start and leaves_a_thought_open(prompt)):
         return Reply("", len(text))
-    if start:
-        return Reply(text[start:], start)
-    last_line = prompt.rstrip().rpartition("\n")[2]
-    _, unclosed = _boxes(last_line)
-    opening = last_line[unclosed.start() :] + prompt[len(prompt.rstrip()) :] if unclosed else ""
-    return Reply(opening + text, -len(opening))
+    end = _END_OF_TURN.search(text, max(start, len(text) - 500))
+    return Reply(text[start : end.start() if end else None], start)
 
 
-def last_box(text: str) -> Span | None:
-    """The content of the last box that is closed and not empty.
-
-    Failing that, an open box counts to the end of its line, since a stop string may have taken its brace.
-    """
-    closed, unclosed = _boxes(text)
-    if closed or not unclosed:
-        return closed
-    line = re.compile(r"\S[^\n]*").search(text, unclosed.end())
-    return line.span() if line else None
+def leaves_a_thought_open(prompt: str) -> bool:
+    """A chat template or a prefill may open the thought. A tag inside a sentence is an instruction about it."""
+    *_, opening = None, *THOUGHT_OPENS.finditer(prompt)
+    if not opening or THOUGHT_CLOSES.search(prompt, opening.end()):
+        return False
+    before = prompt[: opening.start()]
+    return not before or before.endswith(("\n", ">", "]", ">assistant")) or not prompt[opening.end() :].strip()
 
 
 def without_text_commands(text: str) -> str:
@@ -58,25 +58,3 @@ def without_text_commands(text: str) -> str:
 def stripped(text: str) -> Span:
     """The span of all but the white space around `text`."""
     return len(text) - len(text.lstrip()), len(text.rstrip())
-
-
-def leaves_a_thought_open(prompt: str) -> bool:
-    """A chat template or a prefill may open the thought. A tag inside a sentence is an instruction about it."""
-    *_, opening = None, *THOUGHT_OPENS.finditer(prompt)
-    if not opening or THOUGHT_CLOSES.search(prompt, opening.end()):
-        return False
-    return prompt[: opening.start()][-1:] in ("", "\n", ">", "]") or not prompt[opening.end() :].strip()
-
-
-def _boxes(text: str) -> tuple[Span | None, re.Match[str] | None]:
-    """The content of the last closed box, and the opening of the last one that is never closed."""
-    open_braces: list[re.Match[str]] = []
-    closed: Span | None = None
-    for token in _BOX_OR_BRACE.finditer(text):
-        if token["box"] or token[0] == "{":
-            open_braces.append(token)
-        elif token[0] == "}" and open_braces and (opening := open_braces.pop())["box"]:
-            is_filled = re.compile(r"\S").search(text, opening.end(), token.start())
-            if is_filled and (closed is None or opening.end() > closed[0]):
-                closed = opening.end(), token.start()
-    return closed, next((brace for brace in reversed(open_braces) if brace["box"]), None)

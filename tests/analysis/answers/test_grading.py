@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from analysis import AnalysisError, measure
-from analysis.answers import formulas
+from analysis.answers import equivalence
 from analysis.answers.grading import AnswerKey, Grading
 from analysis.answers.inference import settle
 
@@ -26,12 +26,10 @@ def grader_for(*answers, pattern=None, choices=()):
     ("text", "number"),
     [
         ("first 3, then $1,234.50.", 1234.5),
-        ("so 16-3", 3),
         ("it is -3", -3),
         ("a loss of -$5", -5),
         (r"a loss of -\$5", -5),
         ("x = \N{MINUS SIGN}7.0", -7),
-        ("1, 2,3", 3),
         ("about 6/8", 0.75),
         ("is .5", 0.5),
         ("Done.5 left", 5),
@@ -162,7 +160,7 @@ def test_text_is_compared_as_in_squad(text, answer, expected):
     assert verdict(text, answer, "text") == expected
 
 
-def test_a_pattern_takes_its_last_match_and_its_words_compare_as_they_always_did():
+def test_a_pattern_takes_its_last_match():
     pattern = r"answer is \(?([\w+]+)|so (\w+)"
     assert verdict("The answer is (A). No, so  what, the answer is B.", " b ", pattern=pattern) == "right"
     assert verdict("hence so yes", "The answer is YES", pattern=pattern) == "right"
@@ -191,7 +189,7 @@ def test_the_grader_follows_from_the_right_answers(answers, grader):
     [
         (["1999", "Paris"], (), r"ambiguous: '1999' \(line 1\) reads as a number, and 'Paris' \(line 2\)"),
         (["B", "3"], (), "ambiguous"),
-        *(([answer], (), "several numbers") for answer in ("1\N{NO-BREAK SPACE}000", "1.234,5", "3:45")),
+        *(([answer], (), "several numbers") for answer in ("2,5", "1 2", "3:45")),
         (["['Paris', 'Lutetia']"], (), "a list that was saved as text"),
         (["2"], ("1", "2", "3"), "line 1: the answer '2' is ambiguous, since it names choice C by its index and B"),
         (["A"], ("B", "A"), "the answer 'A' is ambiguous, since it names choice A by its letter and B"),
@@ -209,14 +207,14 @@ def test_the_number_grader_refuses_a_formula():
 
 
 def test_a_text_that_takes_too_long_is_counted_and_the_next_is_graded_from_any_thread(monkeypatch):
-    monkeypatch.setattr(formulas, "SECONDS", 1.5)
+    monkeypatch.setattr(equivalence, "SECONDS", 1.5)
     texts = [r"\boxed{9^{9^{9^{9}}}}", r"\boxed{x + x}"]
     rows = pd.DataFrame({"model": "m", "variant": "v", "strategy": "s", "text": texts, "answer": "2x"})
     with ThreadPoolExecutor(1) as thread:
         measured = thread.submit(measure, rows, ["accuracy"], grader="math").result()
     assert measured.texts.verdict.tolist() == ["timed out", "right"]
     assert "1 of 2 texts not graded within the time limit" in measured.cells.note[0]
-    monkeypatch.setattr(formulas, "SECONDS", 0.1)
+    monkeypatch.setattr(equivalence, "SECONDS", 0.1)
     assert verdict("a" * 60 + "!", "a", "text", r"^(a|aa)+$") == "timed out"
 
 
@@ -234,8 +232,7 @@ def test_a_text_that_loops_is_read(grader, piece):
     assert found is None or 0 <= found.span[0] < found.span[1] <= 20_000 * len(piece)
 
 
-def test_a_pattern_keeps_a_restated_question_from_counting_as_its_answer():
+def test_a_pattern_can_ask_for_a_box():
     restated, only_boxed = "We want $76-(-34)+13$. First,", r"\\boxed\{.*"
-    assert verdict(restated, "123", "math") == "right"
-    assert verdict(restated, "123", "math", only_boxed) == "no answer"
+    assert verdict("It is 123.", "123", "math", only_boxed) == "no answer"
     assert verdict(restated + r" it is $\boxed{\frac{246}{2}}$, in 2 steps.", "123", "math", only_boxed) == "right"
