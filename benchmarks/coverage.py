@@ -47,7 +47,7 @@ def draw_texts(
             if loops:
                 start = random.integers(length // 2)
                 tokens[start:] = np.resize(tokens[start : start + random.integers(2, 5)], length - start)
-            text = " ".join(map(str, [*tokens, 1 if random.random() < skill else random.integers(2, 5)]))
+            text = " ".join(map(str, [*tokens, "####", 1 if random.random() < skill else random.integers(2, 5)]))
             logprobs, features = (
                 -random.exponential(harder * hardness, length),
                 random.normal(_TOPICS[topic] + 2 * loops),

@@ -25,7 +25,6 @@ from decoding.engine.prompts import Prompts
 from decoding.engine.selecting import candidates_of, select
 from decoding.search.method import choose
 from decoding.strategies import chain
-from decoding.strategies.vocabulary import tokenizer_of
 from experiments.data.sources import read_records
 from experiments.settings.source import Source
 
@@ -74,7 +73,7 @@ def time_methods(decoder: Decoder, ids: list[list[int]]) -> None:
         print(f"| `{expression}` | {2 * step / (before + after):.2f} |", flush=True)
 
     copy = Copy(decoding.parse(f"top_p(0.9) | mbr({CANDIDATES})")[0], 0)
-    prompts, tokenizer = Prompts({0: ids[0]}), tokenizer_of(decoder.vocabulary)
+    prompts, tokenizer = Prompts({0: ids[0]}), decoder.vocabulary.tokenizer
     rows = decoder.decode(prompts, candidates_of(copy))
     generating = seconds(lambda: decoder.decode(prompts, candidates_of(copy)))
     choosing = seconds(lambda: select(copy, rows, lambda row: tokenizer.decode(row.tokens.tolist(), ids[0])))

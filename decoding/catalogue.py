@@ -33,5 +33,3 @@ def find_components() -> dict[str, type[Component]]:
 
 
 BUILTIN = find_components()
-RESERVED_NAMES = BUILTIN.keys() - {"best_of", "dola", "guidance", "json_schema", "mbr", "regex", "thinking_budget"}
-"""No plug-in may take one of these. Its rule replaces any other of the same name, which it may be older than."""

@@ -73,10 +73,12 @@ def compare_tasks(
         )
         tests = differences(to_test[name], baseline) if name in with_baseline else pd.DataFrame(columns=COLUMNS)
         warnings = [line for line in results.warnings if line != UNLIKE_PROMPTS]
-        if unpaired := int((~tests["paired"].astype(bool)).sum()):
-            warnings.insert(0, f"{UNLIKE_PROMPTS} So {unpaired} of the {len(tests)} tests are unpaired.")
-        elif UNLIKE_PROMPTS in results.warnings:
-            warnings.insert(0, UNLIKE_PROMPTS)
+        unpaired = int((~tests["paired"].astype(bool)).sum())
+        if unpaired or UNLIKE_PROMPTS in results.warnings:
+            sentences = [UNLIKE_PROMPTS]
+            sentences += [f"So {unpaired} of the {len(tests)} tests are unpaired."] * bool(unpaired)
+            sentences += ["A paired difference is on the prompts that both cells have."] * (unpaired < len(tests))
+            warnings.insert(0, " ".join(sentences))
         comparisons[name] = Comparison(
             tests,
             frontier(results, axes(results, first, second)),

@@ -13,7 +13,7 @@ from analysis.runs.display import spelled_among
 from analysis.runs.results import Results, are_related, most_alike
 from analysis.runs.tasks import ByTask
 from analysis.statistics.estimate import Estimate
-from analysis.statistics.intervals import Difference, difference, ratio
+from analysis.statistics.intervals import Difference, difference
 from analysis.statistics.resampling import Values
 
 RATIO = ["ratio", "ratio_low", "ratio_high"]
@@ -27,15 +27,16 @@ def differences(results: Results, baseline: str | None) -> pd.DataFrame:
     for cell, base in _pairs(results, baseline):
         for measure in results.measures:
             first, second = (found.get((*(side[key] for key in KEY), measure)) for side in (cell, base))
-            if first is None or second is None or np.isnan(gap := first["value"] - second["value"]):
+            if first is None or second is None or np.isnan(first["value"] - second["value"]):
                 continue
-            low, high, p = compared(Estimate.stored(first), Estimate.stored(second), first, are_paired(first, second))
+            own, other, paired = on_shared_prompts(results, first, second)
+            low, high, p = compared(own, other, first, paired)
             ratios = [np.nan] * len(RATIO)
             if first["is_exponential"]:
-                ratios = [first["value"] / second["value"], low, high]
-                low, high = second["value"] * (low - 1), second["value"] * (high - 1)
+                ratios = [own.value / other.value, low, high]
+                low, high = other.value * (low - 1), other.value * (high - 1)
             key = [*(cell[key] for key in KEY), results.label(base), measure]
-            rows.append([*key, gap, low, high, p, np.nan, are_paired(first, second), *ratios])
+            rows.append([*key, own.value - other.value, low, high, p, np.nan, paired, *ratios])
     frame = pd.DataFrame(rows, columns=COLUMNS).astype({"p": float})
     tested = frame["p"].notna()
     frame.loc[tested, "p_holm"] = holm(frame["p"][tested].to_numpy())
@@ -51,9 +52,28 @@ def baseline_in_words(labels: Iterable[str]) -> str:
 
 def compared(first: Estimate, second: Estimate, style: Any, paired: bool) -> Difference:
     """Their difference, or where the metric's intervals are logarithmic their ratio. `style` is a row of it."""
-    if style["is_exponential"]:
-        return ratio(first, second, paired=paired)
-    return difference(first, second, paired=paired, is_share=style["is_share"])
+    if not style["is_exponential"]:
+        return difference(first, second, paired=paired, is_share=style["is_share"], span=style["span"])
+    low, high, p = difference(first.mapped(np.log), second.mapped(np.log), paired=paired, is_share=False)
+    return Difference(float(np.exp(low)), float(np.exp(high)), p)
+
+
+def on_shared_prompts(results: Results, first: Any, second: Any) -> tuple[Estimate, Estimate, bool]:
+    """Two rows as estimates, and whether they are paired. They are cut to the prompts that both have, if most of one's.
+
+    A metric that compares texts with each other cannot be cut, and is paired only on the very same prompts.
+    """
+    own, other = Estimate.stored(first), Estimate.stored(second)
+    if are_paired(first, second) or own.left_out is None or other.left_out is None:
+        return own, other, are_paired(first, second)
+    prompts, others = results.prompts_of(first), results.prompts_of(second)
+    if prompts is None or others is None or not np.isfinite([*own.left_out, *other.left_out]).all():
+        return own, other, False
+    if np.isin(prompts, others).sum() < max(2, min(len(prompts), len(others)) / 2):
+        return own, other, False
+    scale, unscale = (np.log, np.exp) if first["is_exponential"] else (np.asarray, np.asarray)
+    own = own.mapped(scale).among(np.isin(prompts, others)).mapped(unscale)
+    return own, other.mapped(scale).among(np.isin(others, prompts)).mapped(unscale), True
 
 
 def are_paired(first: Any, second: Any) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.keys import HUMAN, KEY
+from analysis.metrics.catalogue import samples_used
 from analysis.runs.results import Results
 
 # The defaults: the first of each that was measured.
@@ -43,11 +44,23 @@ def cost_axes(results: Results) -> tuple[str, str] | None:
     return axes(results, None, "cost") if has_cost else None
 
 
+def spanning(results: Results, measures: Sequence[str]) -> list[pd.DataFrame]:
+    """The estimates of two measures. Beside a metric of k samples, the cost is that of all k."""
+    sides = [results.one(measure) for measure in measures]
+    for place, (own, other) in enumerate([sides, sides[::-1]]):
+        name = other["metric"].iloc[0]
+        samples = own["texts"] / own["prompts"] if name == "majority_vote" else samples_used(name)
+        if own["metric"].iloc[0] == "cost" and samples is not None:
+            scaled = {column: own[column] * samples for column in ("value", "ci_low", "ci_high")}
+            sides[place] = own.assign(**scaled)
+    return sides
+
+
 def frontier(results: Results, measures: tuple[str, str] | None) -> pd.DataFrame:
     """The cells that have both values, and whether each is on the frontier among its rivals."""
     if measures is None:
         return pd.DataFrame(columns=[*KEY, "on_frontier"])
-    first, second = (results.one(measure).dropna(subset="value") for measure in measures)
+    first, second = (rows.dropna(subset="value") for rows in spanning(results, measures))
     points = first[[*KEY, "value"]].merge(second[[*KEY, "value"]], on=KEY).set_axis([*KEY, *measures], axis=1)
     points["on_frontier"] = False
     signs = [results.one(measure)["direction"].iloc[0] for measure in measures]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.comparing.differences import are_paired, compared
+from analysis.comparing.differences import are_paired, compared, on_shared_prompts
 from analysis.keys import HUMAN
 from analysis.runs.results import Results
 from analysis.statistics.estimate import Estimate
@@ -14,9 +14,13 @@ from analysis.statistics.intervals import LEVEL
 
 
 def distances(results: Results, rows: pd.DataFrame) -> "pd.Series[float]":
-    """How far estimates lie from their target. It is NaN for human text, and where there is no target."""
-    targets = [results.target(row) for row in rows.to_dict("records")]
-    return (rows["value"] - targets).abs().where(rows["strategy"] != HUMAN)
+    """How far estimates lie from their target. It is NaN for human text, and where there is no target.
+
+    From an infinite target only their order has a meaning.
+    """
+    targets = pd.Series([results.target(row) for row in rows.to_dict("records")], rows.index, float)
+    gaps = (rows["value"] - targets).abs().where(~np.isinf(targets), -np.sign(targets) * rows["value"])
+    return gaps.where(rows["strategy"] != HUMAN)
 
 
 def standings(results: Results) -> pd.DataFrame:
@@ -32,7 +36,7 @@ def standings(results: Results) -> pd.DataFrame:
             nearest = min(records, key=lambda row: row["distance"])
             human = None if pd.notna(nearest["ideal"]) else results.human_for(nearest)
             for index, row in zip(rivals.index, records, strict=True):
-                p = 1.0 if row["distance"] == nearest["distance"] else _p_of_as_near(row, nearest, human)
+                p = 1.0 if row["distance"] == nearest["distance"] else _p_of_as_near(results, row, nearest, human)
                 found[index] = p, pairs, p * pairs < LEVEL
     return pd.DataFrame.from_dict(found, orient="index", columns=["p", "pairs", "trails"]).astype({"trails": bool})
 
@@ -44,13 +48,13 @@ def leading(results: Results) -> "pd.Series[bool]":
     return (is_decided & ~rows["trails"]).reindex(results.estimates.index, fill_value=False)
 
 
-def _p_of_as_near(row: Any, nearest: Any, human: Any) -> float:
+def _p_of_as_near(results: Results, row: Any, nearest: Any, human: Any) -> float:
     """To be farther from human text, a value must lie beyond both the nearest one and its mirror image."""
-    own, other = Estimate.stored(row), Estimate.stored(nearest)
-    p = compared(own, other, row, are_paired(row, nearest)).p
+    own, other, paired = on_shared_prompts(results, row, nearest)
+    p = compared(own, other, row, paired).p
     if human is None:
         return p
-    mirror = Estimate.stored(human)
+    own, other, mirror = map(Estimate.stored, (row, nearest, human))
     if are_paired(nearest, human):
         mirror = mirror.mapped((lambda h, x: h * h / x) if row["is_exponential"] else (lambda h, x: 2 * h - x), other)
     if (own.value - mirror.value) * (own.value - human["value"]) <= 0:

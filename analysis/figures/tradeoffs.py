@@ -1,5 +1,6 @@
 """Quality against diversity, against cost and against the number of samples, and a family's against its tuning."""
 
+import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
+from analysis.comparing.frontier import spanning
 from analysis.figures import style
 from analysis.figures.palette import Palette
 from analysis.figures.style import CaptionedFigure
@@ -24,8 +26,8 @@ def frontier(results: Results, palette: Palette, points: pd.DataFrame) -> Iterat
     """`points` is `Comparison.frontier`. The legend names the families, and labels the cells of the frontier."""
     if len(points) < 2:
         return
-    rows = shown(results)
-    y, x = (points[KEY].merge(rows[rows["measure"] == name], how="left") for name in points.columns[len(KEY) : -1])
+    sides = spanning(dataclasses.replace(results, estimates=shown(results)), list(points.columns[len(KEY) : -1]))
+    y, x = (points[KEY].merge(rows, how="left") for rows in sides)
     is_cost, is_few = x["metric"].iloc[0] == "cost", len(points) <= _MOST_NAMED
     figure, (axes,) = style.panels(1, 1, 3.4)
     entries: dict[str, Any] = {}
@@ -57,7 +59,7 @@ def frontier(results: Results, palette: Palette, points: pd.DataFrame) -> Iterat
     if placed < len(named):
         caption += f" There was room for {placed} of {len(named)} labels. decodelab compare lists the frontier."
     if is_cost:
-        caption += " Cost is the tokens that went through a model for one text."
+        caption += " Cost is the tokens that went through a model for all the samples behind one answer."
     if y["metric"].iloc[0] in ("perplexity", "coherence"):
         caption += " Likelihood stands in for quality here, and it favours loops: look for points near human text."
     yield CaptionedFigure("quality-cost" if is_cost else "frontier", figure, caption)

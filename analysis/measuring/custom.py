@@ -13,11 +13,17 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.metrics.base.estimators import of_corpus, of_mean
 from analysis.metrics.base.metric import Metric
-from analysis.metrics.base.texts import Texts
+from analysis.metrics.base.texts import RANK, UNORDERED, Texts
+from analysis.runs.schema import GENERATION_COLUMNS
 from analysis.statistics.estimate import Estimate
 
-FROM_DATASET = "dataset:"
-"""Goes before the name of a dataset's column if a built-in metric reads a column of that name."""
+RECORD = "_record"
+"""The column with the fields of each row's record in its dataset. Built-in metrics never read those."""
+_OURS = {*GENERATION_COLUMNS.names, "prompt", "answer"} - {"cost", "matched"}
+
+
+class MetricFailed(AnalysisError):
+    """A user's metric raised an error, or gave no number."""
 
 
 class CustomMetric:
@@ -47,7 +53,7 @@ class CustomMetric:
             is_share=share,
             direction=self.direction,
             summary=summary,
-            may_read_scores=self.needs_model,
+            may_read=("logprobs", "entropy") if self.needs_model else (),
         )
 
     def _estimate(self, texts: Texts) -> Estimate:
@@ -61,7 +67,7 @@ class CustomMetric:
         except Exception as error:
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
             place = f" ({frames[0].filename}, line {frames[0].lineno})" if frames else ""
-            raise AnalysisError(f"the metric {self.name}{place} failed with {type(error).__name__}: {error}") from error
+            raise MetricFailed(f"the metric {self.name}{place} failed with {type(error).__name__}: {error}") from error
         return math.nan if value is None else float(value)
 
 
@@ -74,7 +80,7 @@ class TextMetric(CustomMetric):
     def _estimate(self, texts: Texts) -> Estimate:
         values = np.array([self._number(row) for row in _rows(texts).itertuples(index=False)])
         if self.is_share and ((values < 0) | (values > 1)).any():
-            raise AnalysisError(f"the metric {self.name} is a share, so its values must be from 0 to 1")
+            raise MetricFailed(f"the metric {self.name} is a share, so its values must be from 0 to 1")
         return of_mean(texts, values, "no text has a value", texts.note(np.isnan(values).sum(), "have no value"))
 
 
@@ -82,15 +88,22 @@ class CorpusMetric(CustomMetric):
     """A number for many texts together. `__call__` takes a DataFrame: a cell's rows, and then 320 subsets of them."""
 
     def _estimate(self, texts: Texts) -> Estimate:
-        rows = _rows(texts)
-        values = [self._number(rows[member > 0]) if member.any() else math.nan for member in texts.members.T]
-        if math.isnan(values[0]):
+        order = np.lexsort((texts.turn, texts.prompt))
+        rows, members = _rows(texts).iloc[order], texts.members[order].T
+        if math.isnan(value := self._number(rows.copy())):
             return Estimate.missing(len(texts), "the metric gave no value")
-        by_sample = [self._number(rows.iloc[of]) for of in texts.by_sample] if len(texts.by_sample) > 1 else None
-        return of_corpus(texts, np.array(values), by_sample=by_sample)
+        try:
+            values = [self._number(rows[member > 0]) if member.any() else math.nan for member in members[1:]]
+        except MetricFailed as error:
+            return Estimate(value, len(texts), f"no interval, since on a subset of the prompts {error}")
+        return of_corpus(texts, np.array([value, *values]))
 
 
 def _rows(texts: Texts) -> pd.DataFrame:
-    """With the dataset's columns under their own names."""
-    names = {name: str(name).removeprefix(FROM_DATASET) for name in texts.rows if str(name).startswith(FROM_DATASET)}
-    return texts.rows.drop(columns=list(names.values()), errors="ignore").rename(columns=names)
+    """With the dataset's fields as columns, but for those that have the name of one of ours."""
+    rows = texts.rows.drop(columns=[RECORD, RANK, UNORDERED], errors="ignore")
+    if RECORD not in texts.rows:
+        return rows
+    fields = pd.DataFrame(list(texts.rows[RECORD]), texts.rows.index, dtype=object).infer_objects()
+    fields = fields[[name for name in fields if str(name).partition(":")[0] not in _OURS]]
+    return rows.drop(columns=list(fields), errors="ignore").join(fields)

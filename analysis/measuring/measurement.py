@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import xxhash
 
 from analysis.answers.grading import NO_ANSWER, RIGHT, WRONG, Grader, Grading
 from analysis.answers.inference import settle
 from analysis.errors import AnalysisError
 from analysis.keys import CELL, HUMAN, ROW
-from analysis.measuring.custom import CustomMetric
+from analysis.measuring.custom import CustomMetric, MetricFailed
 from analysis.metrics import forced
 from analysis.metrics.accuracy import answer_keys, graded, majority_at, pass_at
 from analysis.metrics.base.metric import Metric
-from analysis.metrics.base.texts import Texts, usual_maximum
+from analysis.metrics.base.texts import UNORDERED, Texts, usual_maximum
 from analysis.metrics.catalogue import FORCED, METRICS, find_metric
+from analysis.runs.pairing import digest_of
 from analysis.runs.schema import METRIC_COLUMNS
 from analysis.statistics.estimate import RESAMPLING, Estimate, join_notes
 from analysis.statistics.intervals import interval
@@ -60,7 +60,7 @@ def measure(
 
     Only the cell's key and the columns that the metrics read are required. Metrics of answers read `answer`, those
     of overlap `reference`, and MAUVE `features`. A column such as `logprobs:gpt2` holds the output of another model
-    than the cell's.
+    than the cell's. A prompt is known by `prompt_id`, or else by `prompt`, or else by its position in its cell.
     """
     chosen = {}
     for entry in metrics:
@@ -78,14 +78,18 @@ def measure(
 def measure_with(
     generations: pd.DataFrame, metrics: Mapping[str, Metric], grading: Grading, bleu_tokenizer: str
 ) -> Measurements:
-    """`grading` is settled."""
-    estimates, per_text = [], []
+    """`grading` is settled. A user's metric that fails has a note in place of its value, unless none has a value."""
+    estimates, per_text, failures = [], [], []
     for texts in _cells(generations, grading, bleu_tokenizer):
         of_cell = []
         columns: dict[str, Any] = {}
         for name, metric in metrics.items():
             for scorer, suffix, seen in _under_each_scorer(texts, metric):
-                estimate = _estimate(seen, metric)
+                try:
+                    estimate = _estimate(seen, metric)
+                except MetricFailed as error:
+                    failures.append(error)
+                    estimate = Estimate.missing(len(texts), str(error))
                 of_cell.append({"metric": name, "scorer": scorer, **describe_estimate(estimate, metric)})
                 if estimate.per_text is not None:
                     columns[name + suffix] = estimate.per_text
@@ -94,6 +98,8 @@ def measure_with(
         cell["by_k"] = json.dumps(_by_k(texts, metrics))
         estimates += [cell | estimate for estimate in of_cell]
         per_text.append(texts.rows[ROW].join(pd.DataFrame(columns | verdicts, index=texts.rows.index)))
+    if failures and all(np.isnan(estimate["value"]) for estimate in estimates):
+        raise failures[0]
     return Measurements(pd.DataFrame(estimates), pd.concat(per_text, ignore_index=True))
 
 
@@ -102,8 +108,6 @@ def _verdicts(texts: Texts, metrics: Mapping[str, Metric]) -> dict[str, list[Any
     measured = [set(metric.reads) for metric in metrics.values() if _has(texts, metric.reads)]
     if any({"text", "answer"} <= reads for reads in measured):
         answers = [text.answer and text.answer.value for text in graded(texts)]
-        if texts.grading.pattern and texts.grading.grader == "choice":  # what a pattern finds is given in lower case
-            answers = [answer and answer.lower() for answer in answers]
         return {"given_answer": answers, "verdict": [text.verdict for text in graded(texts)]}
     if any("choice_logprobs" in reads for reads in measured):
         per_character = "choice_accuracy" not in metrics
@@ -115,16 +119,15 @@ def _verdicts(texts: Texts, metrics: Mapping[str, Metric]) -> dict[str, list[Any
 
 
 def _by_k(texts: Texts, metrics: Mapping[str, Metric]) -> dict[str, list[list[float]]]:
-    """pass@k and maj@k, each as k, value and interval. Votes on formulas are too slow to count unasked."""
+    """pass@k and maj@k, each as k, value and interval."""
     samples = int(np.bincount(texts.prompt).min())
     if samples < 2 or not any(
         {"text", "answer"} <= set(metric.reads) and _has(texts, metric.reads) for metric in metrics.values()
     ):
         return {}
     counts = sorted({*range(1, min(samples, 5)), *(2**power for power in range(samples.bit_length())), samples})
-    has_votes = texts.grading.grader != "math" or any(name.startswith("maj") for name in metrics)
     curves = {}
-    for name, at in {"pass@k": pass_at, **({"maj@k": majority_at} if has_votes else {})}.items():
+    for name, at in {"pass@k": pass_at, "maj@k": majority_at}.items():
         points = [describe_estimate(at(texts, k), METRICS["pass@1"]) for k in counts]
         curves[name] = [[k, x["value"], x["ci_low"], x["ci_high"]] for k, x in zip(counts, points, strict=True)]
     return curves
@@ -147,10 +150,14 @@ def _cells(generations: pd.DataFrame, grading: Grading, bleu_tokenizer: str) -> 
     if generations.empty or not set(CELL) <= set(generations.columns):
         raise AnalysisError(f"measuring needs one or more rows, with the columns {', '.join(CELL)}")
     rows = generations.reset_index(drop=True)
-    if "prompt_id" not in rows:
+    # One prompt for all, as in unconditional generation, tells no row from another.
+    if "prompt_id" not in rows and "prompt" in rows and rows["prompt"].notna().all() and rows["prompt"].nunique() > 1:
+        rows["prompt_id"] = np.unique(rows["prompt"].astype(str), return_inverse=True)[1]
+    elif "prompt_id" not in rows:
         rows["prompt_id"] = rows.groupby([*CELL, *rows.filter(["sample"])], dropna=False).cumcount()
     if "sample" not in rows:
         rows["sample"] = rows.groupby([*CELL, "prompt_id"], dropna=False).cumcount()
+        rows[UNORDERED] = rows["sample"] > 0
     if (repeated := rows.duplicated(ROW)).any():
         first = rows[repeated].iloc[0]
         raise AnalysisError(f"{first['strategy']} has sample {first['sample']} of prompt {first['prompt_id']} twice")
@@ -183,11 +190,24 @@ def _estimate(texts: Texts, metric: Metric) -> Estimate:
             raise AnalysisError(f"{metric.heading} needs the column {column!r}")
         if absent := int(texts.rows[column].isna().sum()):
             return Estimate.missing(len(texts), _ABSENT.get(column, f"{absent} of {len(texts)} texts have no {column}"))
-    estimate = metric.compute(texts)
-    if metric.pools_samples and len(texts.by_sample) > 1:
-        by_sample = [metric.compute(Texts(texts.rows.iloc[rows])).value for rows in texts.by_sample]
-        return dataclasses.replace(estimate, by_sample=by_sample)
-    return estimate
+    estimate = _pooled(texts, metric) if metric.pools_samples else metric.compute(texts)
+    if estimate.left_out is None:
+        return estimate
+    # It is stored in the order of the prompts' ids.
+    by_id = texts.prompt[np.unique(texts.rows["prompt_id"], return_index=True)[1]]
+    return dataclasses.replace(estimate, left_out=estimate.left_out[by_id])
+
+
+def _pooled(texts: Texts, metric: Metric) -> Estimate:
+    """Texts that are pooled cannot be weighted. So no prompt gives more samples than the typical one has."""
+    most = np.quantile(np.bincount(texts.prompt), 0.5, method="lower")
+    is_kept = pd.Series(texts.turn).groupby(texts.prompt).rank(method="first").to_numpy() <= most
+    estimate = metric.compute(texts if is_kept.all() else Texts(texts.rows[is_kept]))
+    surplus = texts.note(int((~is_kept).sum()), "left out, whose prompts have more samples than most")
+    by_sample = [
+        metric.compute(Texts(texts.rows.iloc[rows])).value for rows in texts.by_sample if len(rows) < len(texts)
+    ]
+    return dataclasses.replace(estimate, note=join_notes(estimate.note, surplus), by_sample=by_sample)
 
 
 def describe_estimate(estimate: Estimate, metric: Metric) -> dict[str, Any]:
@@ -207,6 +227,7 @@ def describe_estimate(estimate: Estimate, metric: Metric) -> dict[str, Any]:
         "note": join_notes(estimate.note, note),
         **{name: getattr(metric, name) for name in ("heading", "decimals", "is_percent", "is_share", "direction")},
         **{name: getattr(metric, name) for name in ("is_exponential", "summary")},
+        "span": metric.bounds[1] - metric.bounds[0],
         "ideal": float("nan") if metric.ideal is None else metric.ideal,
         "sample_mean": by_sample.mean() if len(by_sample) > 1 else np.nan,
         "sample_sd": by_sample.std(ddof=1) if len(by_sample) > 1 else np.nan,
@@ -221,6 +242,6 @@ def describe_cell(texts: Texts) -> dict[str, Any]:
         **{key: texts.rows[key].iloc[0] for key in CELL},
         "texts": len(texts),
         "reach": usual_maximum(texts.lengths) if "tokens" in texts.rows else 0,
-        "prompt_ids": xxhash.xxh3_64_hexdigest(repr(prompts["prompt_id"].tolist()).encode()),
-        "prompt_texts": xxhash.xxh3_64_hexdigest(repr(list(prompts.get("prompt", ()))).encode()),
+        "prompt_ids": digest_of(prompts["prompt_id"].tolist()),
+        "prompt_texts": digest_of(prompts.get("prompt", ())),
     }

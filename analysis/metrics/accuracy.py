@@ -33,7 +33,7 @@ def pass_at(texts: Texts, k: int) -> Estimate:
 
 
 def majority_at(texts: Texts, k: int | None) -> Estimate:
-    """The chance that the commonest answer of k samples is right (self-consistency). Equivalent ones vote together."""
+    """The chance that the commonest answer of k samples, or of all, is right. Equivalent ones vote together."""
     if too_few := _too_few(texts, k or 1):
         return too_few
     chances = [
@@ -41,11 +41,6 @@ def majority_at(texts: Texts, k: int | None) -> Estimate:
         for rows, (right, wrong) in zip(texts.by_prompt, _votes(texts), strict=True)
     ]
     return of_prompts(texts, chances, "", _note(texts, "which cast no vote"))
-
-
-def majority_vote(texts: Texts) -> Estimate:
-    """The share of prompts whose commonest answer is right (self-consistency). A tie of m that holds it counts 1/m."""
-    return majority_at(texts, None)
 
 
 def best_at(texts: Texts, k: int) -> Estimate:
@@ -76,8 +71,9 @@ def confident_wrong(texts: Texts) -> Estimate:
 @once_per_cell
 def graded(texts: Texts) -> list[Graded]:
     prompts = texts.rows["prompt"].fillna("") if "prompt" in texts.rows else [""] * len(texts)
+    cut_off = texts.rows["finish_reason"].isin(["length"]) if "finish_reason" in texts.rows else [False] * len(texts)
     grade = functools.cache(texts.grading.grade)
-    return list(map(grade, texts.rows["text"], answer_keys(texts.rows), prompts))
+    return list(map(grade, texts.rows["text"], answer_keys(texts.rows), prompts, cut_off))
 
 
 def answer_keys(rows: pd.DataFrame) -> list[AnswerKey]:
@@ -94,20 +90,19 @@ def _votes(texts: Texts) -> list[tuple[int, tuple[int, ...]]]:
     """For each prompt, the votes for the right answer, and those for each wrong one."""
     votes = []
     for rows in texts.by_prompt:
-        answered = [(text.answer.value, text.verdict) for row in rows if (text := graded(texts)[row]).answer]
-        wrong: collections.Counter[str] = collections.Counter()
-        for value in (value for value, verdict in answered if verdict == WRONG):
-            wrong[value if value in wrong else _equivalent_among(list(wrong), value, texts.grading)] += 1
-        # An answer that could not be judged in time is compared with no other.
-        wrong.update(value for value, verdict in answered if verdict == TIMED_OUT)
+        others = (text for row in rows if (text := graded(texts)[row]).verdict != RIGHT)
+        wrong = collections.Counter(
+            _ballot(text.answer.value, text.verdict, texts.grading) for text in others if text.answer
+        )
         votes.append((int(_correct(texts)[rows].sum()), tuple(sorted(wrong.values()))))
     return votes
 
 
-def _equivalent_among(known: list[str], value: str, grading: Grading) -> str:
+def _ballot(answer: str, verdict: str, grading: Grading) -> str:
+    """An answer that cannot be worked out in time votes only with its own spelling."""
     with contextlib.suppress(TimeoutError):
-        return next((other for other in known if grading.same(other, value)), value)
-    return value
+        return answer if verdict == TIMED_OUT else grading.ballot(answer)
+    return answer
 
 
 @functools.lru_cache(maxsize=4096)

@@ -49,7 +49,7 @@ def _at(kind: str, k: int) -> Metric:
     return _success(partial(accuracy.pass_at if kind == "pass" else accuracy.majority_at, k=k), f"{kind}@{k}")
 
 
-_RESERVED: dict[str, Metric] = {
+METRICS: dict[str, Metric] = {
     "perplexity": Metric(
         likelihood.perplexity,
         "Perplexity",
@@ -74,9 +74,9 @@ _RESERVED: dict[str, Metric] = {
         for n in range(1, 5)
     },
     "zipf": Metric(zipf.zipf, "Zipf", bounds=_POSITIVE, direction=-1, pools_samples=True),
-    "repetition": _share(repetition.repetition, "Repetition", direction=-1),
+    "repetition": _share(repetition.repetition, "Repetition", may_read=_WORDS, direction=-1),
     "repetition_degen": _share(repetition.repetition_degen, "Degen rep.", direction=-1),
-    "loop_start": Metric(repetition.loop_start, "Loop start", 1, bounds=_POSITIVE, direction=1),
+    "loop_start": Metric(repetition.loop_start, "Loop start", 1, may_read=_WORDS, bounds=_POSITIVE, direction=1),
     **{f"rep_{n}": _percent(partial(words.rep, order=n), f"Rep-{n}", reads=_WORDS, direction=-1) for n in (2, 3, 4)},
     "diversity": _percent(words.diversity, "Diversity", reads=_WORDS, direction=1),
     "diversity_simctg": _percent(words.diversity_simctg, "SimCTG diversity", decimals=2, reads=_WORDS, direction=1),
@@ -92,7 +92,6 @@ _RESERVED: dict[str, Metric] = {
     "acceptance_rate": _percent(trace.acceptance_rate, "Accepted", reads=("accepted",), direction=1),
     "accuracy": _success(accuracy.accuracy, "Accuracy"),
     "pass@1": _at("pass", 1),
-    "majority_vote": _success(accuracy.majority_vote, "Majority vote"),
     "confident_wrong": _share(
         accuracy.confident_wrong,
         "Confident, wrong",
@@ -102,12 +101,8 @@ _RESERVED: dict[str, Metric] = {
         direction=-1,
         ideal=0.0,
     ),
-}
-RESERVED_NAMES = frozenset(_RESERVED)
-"""No plug-in may take one of these. Its metric replaces any other of the same name, which it may be older than."""
-
-METRICS: dict[str, Metric] = _RESERVED | {
     "maj@1": _at("maj", 1),
+    "majority_vote": _success(partial(accuracy.majority_at, k=None), "Majority vote"),  # maj@k of all the samples
     "best@1": _at("best", 1),
     "choice_accuracy": _success(forced.choice_accuracy, "Choice accuracy", reads=_CHOICES),
     "choice_accuracy_norm": _success(forced.choice_accuracy_norm, "Choice accuracy, norm.", reads=_CHOICES),
@@ -124,9 +119,13 @@ METRICS: dict[str, Metric] = _RESERVED | {
 
 def samples_needed(name: str) -> int:
     """The fewest samples of a prompt with which a built-in metric has a value."""
-    if match := _AT_K.fullmatch(name):
-        return int(match[2])
-    return 2 if name in ("sample_self_bleu4", "unique_samples") else 1
+    return samples_used(name) or (2 if name in ("sample_self_bleu4", "unique_samples") else 1)
+
+
+def samples_used(name: str) -> int | None:
+    """The k of a metric that takes the best or the commonest of k samples."""
+    match = _AT_K.fullmatch(name)
+    return int(match[2]) if match else None
 
 
 def find_metric(name: str, custom: Mapping[str, Metric] | None = None) -> Metric:

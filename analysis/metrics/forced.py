@@ -55,5 +55,5 @@ def _accuracy(texts: Texts, per_character: bool) -> Estimate:
 
 
 def _once_a_prompt(texts: Texts, part: Values, whole: Values, *notes: str) -> Estimate:
-    is_first = ~texts.rows["prompt_id"].duplicated().to_numpy()
-    return of_sums(texts, [part * is_first, whole * is_first], np.divide, "no tokens", *notes, by_sample=False)
+    once = ~texts.rows["prompt_id"].duplicated().to_numpy() / texts.weights
+    return of_sums(texts, [part * once, whole * once], np.divide, "no tokens", *notes, by_sample=False)

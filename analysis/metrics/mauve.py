@@ -46,8 +46,9 @@ def mauve(texts: Texts) -> Estimate:
 
 
 def _filled(texts: Texts, rows: Ids) -> Ids:
-    """An empty text has no features."""
-    return rows[[len(features) > 0 for features in texts.rows["features"].iloc[rows]]]
+    """An empty text has no features. Clustering depends on the order of the others, so they are sorted."""
+    features = [np.asarray(of_text, np.float32).tobytes() for of_text in texts.rows["features"].iloc[rows]]
+    return np.array([row for content, row in sorted(zip(features, rows, strict=True)) if content], int)
 
 
 def _scores(*sides: tuple[Texts, Ids]) -> Values:

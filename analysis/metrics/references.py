@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-import re
+import types
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,20 @@ from analysis.metrics.base.texts import Texts, once_per_cell
 from analysis.statistics.estimate import Estimate, join_notes
 from analysis.statistics.intervals import unseen_share
 from analysis.statistics.resampling import Values
+from analysis.text import scripts
 
 _TEXTS_AT_ONCE = 256  # the n-grams of a reference take a hundred times its size
-_WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Lao, Japanese and Chinese
 
 
 def bleu(texts: Texts) -> Estimate:
     """sacreBLEU's corpus BLEU against the references, from 0 to 100 (Papineni et al., 2002; Post, 2018)."""
-    unsplit = texts.bleu_tokenizer in ("13a", "intl", "none") and _share_of(_WITHOUT_SPACES, texts) > 0.3
-    warning = "the references have no spaces between their words, so set bleu_tokenizer" if unsplit else ""
-    scorer = bleu_scorer(texts.bleu_tokenizer)
-    estimate, sums = _corpus_score(texts, scorer, warning)
+    tokenizer, references = texts.bleu_tokenizer, _references(texts)
+    if tokenizer in ("13a", "intl", "none") and scripts.lacks_spaces(references):
+        if tokenizer != "13a":
+            return Estimate.missing(len(texts), f"the tokenizer {tokenizer} needs spaces, which the references lack")
+        tokenizer = "zh" if scripts.is_chinese(references) else "char"
+    scorer = bleu_scorer(tokenizer)
+    estimate, sums = _corpus_score(texts, scorer)
     lengths, matches, ngrams = np.split(sums, [2, 2 + scorer.max_ngram_order])
     if matches.all() or not estimate.value > 0:
         return estimate
@@ -45,11 +48,9 @@ def chrf(texts: Texts) -> Estimate:
 
 def rouge(texts: Texts, kind: str) -> Estimate:
     """The mean ROUGE F-measure with stemming, from 0 to 100, against the closest reference (Lin, 2004)."""
-    scorer = rouge_scorer(kind)
+    scorer = rouge_scorer(kind, scripts.has_only_loanwords(_references(texts)))
     scores = [100 * scorer.score_multi(references, text)[kind].fmeasure for text, references in _pairs(texts)]
-    foreign = _share_of(re.compile(r"[^\W\x00-\x7f]"), texts) > 0.3
-    warning = "ROUGE drops all letters but a to z, and the references have many others" if foreign else ""
-    return of_mean(texts, scores, "", warning, texts.note_cut_off())
+    return of_mean(texts, scores, "", texts.note_cut_off())
 
 
 def bleu_scorer(tokenizer: str, **options: Any) -> Any:
@@ -63,23 +64,29 @@ def bleu_scorer(tokenizer: str, **options: Any) -> Any:
         raise AnalysisError(f"sacreBLEU cannot load its tokenizer {tokenizer}: {str(error).strip()}") from None
 
 
-def rouge_scorer(kind: str) -> Any:
+def rouge_scorer(kind: str, is_english: bool) -> Any:
     from rouge_score.rouge_scorer import RougeScorer
 
-    return RougeScorer([kind], tokenizer=_stemming_tokenizer())
+    return RougeScorer([kind], tokenizer=_stemming_tokenizer(is_english))
 
 
 @functools.cache
-def _stemming_tokenizer() -> Any:
-    """The package's own, but each text is stemmed once for all the kinds of ROUGE."""
+def _stemming_tokenizer(is_english: bool) -> Any:
+    """The package's own drops all letters but a to z. In other languages it only stems the words that have no other."""
     from rouge_score.tokenizers import DefaultTokenizer
 
-    tokenizer = DefaultTokenizer(use_stemmer=True)
-    tokenizer.tokenize = functools.lru_cache(maxsize=50_000)(tokenizer.tokenize)
-    return tokenizer
+    stemmed = functools.lru_cache(maxsize=100_000)(DefaultTokenizer(use_stemmer=True).tokenize)
+
+    @functools.lru_cache(maxsize=50_000)
+    def tokenize(text: str) -> list[str]:
+        if is_english:
+            return list(stemmed(text))
+        return [stemmed(word)[0] if word.isascii() else word for word in scripts.words(text.lower())]
+
+    return types.SimpleNamespace(tokenize=tokenize)
 
 
-def _corpus_score(texts: Texts, scorer: Any, *notes: str) -> tuple[Estimate, Values]:
+def _corpus_score(texts: Texts, scorer: Any) -> tuple[Estimate, Values]:
     """A corpus score, and the sums over texts that it is a formula of. sacreBLEU's own tests use these two methods."""
     pairs, statistics = _pairs(texts), []
     scorer._force = True  # otherwise it warns of tokenized text once for each of these pieces
@@ -93,7 +100,7 @@ def _corpus_score(texts: Texts, scorer: Any, *notes: str) -> tuple[Estimate, Val
         return np.array([scorer._compute_score_from_stats(column).score for column in np.array(sums).T.tolist()])
 
     signature, by_text = scorer.get_signature().format(), np.array(statistics).T
-    return of_sums(texts, list(by_text), formula, "", signature, *notes, texts.note_cut_off()), by_text.sum(axis=1)
+    return of_sums(texts, list(by_text), formula, "", signature, texts.note_cut_off()), by_text.sum(axis=1)
 
 
 @once_per_cell
@@ -101,11 +108,10 @@ def _pairs(texts: Texts) -> list[tuple[str, tuple[str, ...]]]:
     """Each text less its thought, and its references."""
     prompts = texts.rows["prompt"].fillna("") if "prompt" in texts.rows else [""] * len(texts)
     return [
-        (text[max(0, reply_in(text, prompt).start) :], as_texts(reference) or (str(reference),))
+        (reply_in(text, prompt).text, as_texts(reference) or (str(reference),))
         for text, prompt, reference in zip(texts.rows["text"], prompts, texts.rows["reference"], strict=True)
     ]
 
 
-def _share_of(characters: re.Pattern[str], texts: Texts) -> float:
-    sample = "".join(references[0] for _, references in _pairs(texts)[:100])
-    return len(characters.findall(sample)) / max(1, len(sample))
+def _references(texts: Texts) -> list[str]:
+    return [reference for _, of_text in _pairs(texts) for reference in of_text]

@@ -1,4 +1,7 @@
-"""How often a text repeats its own n-grams of whitespace words (Su et al., 2022)."""
+"""How often a text repeats its own n-grams of whitespace words (Su et al., 2022).
+
+In a text that is written without spaces, each character is a word.
+"""
 
 import dataclasses
 
@@ -8,6 +11,7 @@ from analysis.metrics.base.estimators import of_sums
 from analysis.metrics.base.texts import Texts, once_per_cell
 from analysis.statistics.estimate import Estimate
 from analysis.statistics.resampling import Values
+from analysis.text import scripts
 
 _ORDERS = (2, 3, 4)
 
@@ -31,7 +35,7 @@ def diversity_simctg(texts: Texts) -> Estimate:
     if not counts[-1, 1].any():
         return estimate
     # Only the value is rounded: steps of 0.0001 would swamp what one prompt of thousands changes.
-    rounded = np.prod([1 - round(1 - unique / total, 4) for unique, total in counts.sum(axis=2).tolist()])
+    rounded = np.prod([1 - round(1 - unique / total, 4) for unique, total in (counts @ texts.weights).tolist()])
     return dataclasses.replace(estimate, value=float(rounded))
 
 
@@ -49,7 +53,7 @@ def _counts(texts: Texts) -> Values:
     """As [with and without the last n-gram, order, distinct and all, text]."""
     counts = []
     for text in texts.rows["text"]:
-        words = text.split()
+        words = scripts.words(text) if scripts.lacks_spaces([text]) else text.split()
         for order in _ORDERS:
             grams = list(zip(*(words[shift:] for shift in range(order)), strict=False))
             earlier = set(grams[:-1])

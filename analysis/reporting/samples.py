@@ -84,7 +84,7 @@ class _Collection:
         self._results, self._runs, self._verdicts, self._share = results, runs, verdicts, share
         cells = results.cells[results.cells["run"].isin([run.name for run in runs])]
         self._cells = cells[KEY].assign(cell=range(len(cells)), arm=cells.groupby(["run", *ARM], sort=False).ngroup())
-        rows = self._rows(["tokens", "finish_reason"])
+        rows = self._rows(["tokens", "finish_reason", "text"])
         self._total, self._all_prompts = len(rows), rows["prompt_id"].nunique()
         self._samples = max(1, int(share * _FOR_MARKS) // (self._all_prompts * len(cells)))
         self._has_more_samples = bool((rows["sample"] >= self._samples).any())
@@ -155,7 +155,8 @@ class _Collection:
 
     def _add_marks(self, rows: pd.DataFrame) -> None:
         loops = [
-            bool(final_loop(without_eos(*pair))) for pair in zip(rows["tokens"], rows["finish_reason"], strict=True)
+            bool(final_loop(without_eos(ids, reason), text))
+            for ids, reason, text in rows[["tokens", "finish_reason", "text"]].to_numpy()
         ]
         codes = (
             _UNMARKED
@@ -217,7 +218,7 @@ def _by_token(row: Any, tokenizer_of: Callable[[str, str], Tokenizer]) -> dict[s
     shown, text = without_eos(row.tokens, row.finish_reason), _plain(row)
     pieces = split_by_token(row.text, tokenizer_of(row.run, row.model), row.prompt_tokens.tolist(), shown.tolist())
     del text["text"]
-    text |= {"pieces": list(map(printable, pieces)), "loop": final_loop(shown)}
+    text |= {"pieces": list(map(printable, pieces)), "loop": final_loop(shown, row.text)}
     for name in ("logprobs", "entropy"):
         if (values := getattr(row, name)) is not None:
             text[name] = [float(f"{value:.3g}") for value in values.tolist()]

@@ -15,8 +15,7 @@ def measured_so_far(run: Run) -> Measurements | None:
         return None
     built_in = {name: find_metric(name) for name in settings["metrics"] if name in METRICS or samples_needed(name) > 1}
     metrics = {name: metric for name, metric in built_in.items() if set(metric.reads) <= set(rows.columns)}
-    # Before graders were recorded, a pattern's answers were compared as they stood, and any others as numbers.
-    grader = settings.get("grader", "exact" if settings["answer_pattern"] else "number")
+    grader = settings.get("grader", "number")
     grading = Grading(settings["answer_pattern"], grader=grader, choice_form=settings.get("choice_form"))
     metrics = metrics or {"length": METRICS["length"]}
     return measure_with(rows, metrics, grading, settings.get("bleu_tokenizer", "13a"))

@@ -75,8 +75,8 @@ def _unlike_models(manifests: Sequence[Manifest]) -> Iterator[str]:
 
 def _unlike_measuring(manifests: Sequence[Manifest]) -> Iterator[str]:
     measuring = [manifest.get("measuring", {}) for manifest in manifests]
-    graded = [settings for settings in measuring if settings.get("grader") or settings.get("answer_pattern")]
-    graders = {(settings.get("grader") or "exact", settings["answer_pattern"]) for settings in graded}
+    graded = [settings for settings in measuring if settings.get("grader")]
+    graders = {(settings["grader"], settings["answer_pattern"]) for settings in graded}
     if len(graders) > 1:
         named = sorted(f"{grader} with the pattern {pattern}" if pattern else grader for grader, pattern in graders)
         yield f"Unlike graders: {'; '.join(named)}."

@@ -32,7 +32,12 @@ class RunFolder:
         return (self.path / schema.METRICS).exists()
 
     def manifest(self) -> schema.Manifest:
-        return read_marker(self.path / schema.MANIFEST, schema.FORMAT)
+        manifest = read_marker(self.path / schema.MANIFEST, schema.FORMAT)
+        measuring = manifest.get("measuring", {})
+        # Earlier folders name no grader, or `exact`, where a pattern's answers are compared as text.
+        if measuring.get("answer_pattern") and measuring.get("grader", "exact") == "exact":
+            measuring["grader"] = "text"
+        return manifest
 
     def config_text(self) -> str:
         return (self.path / schema.CONFIG).read_text(encoding="utf-8")

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import ARM, CELL, HUMAN, KEY
@@ -14,6 +16,7 @@ from analysis.runs.comparability import warnings_about
 from analysis.runs.display import Display
 from analysis.runs.files import Place
 from analysis.runs.folder import RunFolder, as_in_csv
+from analysis.runs.pairing import common_numbers, digest_of, prompts_of_cells, renumbered
 from analysis.runs.schema import Manifest
 
 Folders = Place | Iterable[Place]
@@ -50,21 +53,29 @@ class Results:
     whole: "Results | None" = None
     """What these were picked from for display. Its human row is still the one to come close to."""
     display_warnings: Sequence[str] = ()
+    numbers: Mapping[str, Mapping[int, int]] = dataclasses.field(default_factory=dict)
+    """With several runs, each one's prompts in a count that all share."""
 
     @classmethod
     def of(cls, runs: Sequence[Run], estimates: Sequence[pd.DataFrame]) -> "Results":
-        frames = []
+        frames, folders = [], [run.folder for run in runs]
+        numbers = dict(zip((run.name for run in runs), common_numbers(folders), strict=True)) if len(runs) > 1 else {}
         for run, frame in zip(runs, estimates, strict=True):
             cap = run.manifest["settings"].get("max_new_tokens", math.nan)
             younger = _YOUNGER_COLUMNS | {"is_exponential": frame["metric"] == "perplexity"}
+            younger["span"] = frame["is_share"].map({True: 1, False: math.inf})
             frame = frame.assign(
                 **{name: frame[name].fillna(usual) if name in frame else usual for name, usual in younger.items()}
             )
+            # A user's metric with a direction is best at that end, wherever human text lies.
+            is_directed = frame["metric"].isin(list(run.manifest.get("plugins", ()))) & (frame["direction"] != 0)
+            frame.loc[is_directed, "ideal"] = frame["direction"][is_directed] * math.inf
+            frame = renumbered(frame, run.folder, numbers.get(run.name, {}))
             frames.append(frame.assign(run=run.name, cap=cap, published=run.published(frame)))
         rows = _with_measures(_without_repeated_humans(pd.concat(frames, ignore_index=True)))
         cells = pd.concat([run.folder.cells().assign(run=run.name) for run in runs]).set_index(KEY)
         keys = rows[KEY].drop_duplicates(ignore_index=True)
-        return cls(runs, rows, keys.join(cells.reindex(as_in_csv(keys)).reset_index(drop=True)))
+        return cls(runs, rows, keys.join(cells.reindex(as_in_csv(keys)).reset_index(drop=True)), numbers=numbers)
 
     @property
     def measures(self) -> list[str]:
@@ -135,7 +146,7 @@ class Results:
             for measure, metric, heading in rows[["measure", "metric", "heading"]].to_numpy()
         ]
         rows = rows.assign(heading=headings).reset_index(drop=True)
-        return Results(self.runs, rows, cells.reset_index(drop=True), display, self, warnings)
+        return Results(self.runs, rows, cells.reset_index(drop=True), display, self, warnings, self.numbers)
 
     def has(self, metric: str) -> bool:
         return metric in {*self.estimates["metric"], *self.estimates["measure"]}
@@ -156,6 +167,10 @@ class Results:
         rows = self.only([metric]).estimates
         return rows[rows["measure"] == (metric if metric in self.measures else rows["measure"].iloc[0])]
 
+    def prompts_of(self, estimate: Any) -> NDArray[np.int64] | None:
+        """The prompts behind an estimate in the order of its `left_out`, by numbers that all runs share."""
+        return self._prompts.get((*(estimate[key] for key in KEY), estimate["prompt_ids"]))
+
     def human_for(self, estimate: Any) -> "pd.Series[Any] | None":
         """The human value to set an estimate against: of its model and variant, and of its run or its prompts."""
         rows = self._humans.get((estimate["measure"], estimate["model"], estimate["variant"]), [])
@@ -163,7 +178,7 @@ class Results:
         return most_alike(rows, estimate) if rows else None
 
     def target(self, estimate: Any) -> float:
-        """The metric's ideal, or else the human value. NaN if there is neither."""
+        """The metric's ideal, which may be infinite, or else the human value. NaN if there is neither."""
         if pd.notna(estimate["ideal"]):
             return float(estimate["ideal"])
         human = self.human_for(estimate)
@@ -173,6 +188,15 @@ class Results:
     def warnings(self) -> list[str]:
         """What makes the cells unlike each other."""
         return [*warnings_about(self.estimates, [run.manifest for run in self.runs]), *self.display_warnings]
+
+    @functools.cached_property
+    def _prompts(self) -> dict[Any, NDArray[np.int64]]:
+        found = {}
+        for run in self.runs:
+            for cell, own in prompts_of_cells(run.folder).items():
+                common = sorted(self.numbers.get(run.name, {}).get(number, number) for number in own)
+                found[run.name, *cell, digest_of(common)] = np.array(common)
+        return found
 
     @functools.cached_property
     def _humans(self) -> dict[Any, list["pd.Series[Any]"]]:

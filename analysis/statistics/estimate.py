@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from analysis.statistics.resampling import Values
 
@@ -49,6 +50,16 @@ class Estimate:
             return None if any(value is None for value in values) else function(*values)
 
         return dataclasses.replace(self, value=float(of("value")), on_subsets=of("on_subsets"), left_out=of("left_out"))
+
+    def among(self, kept: NDArray[np.bool_]) -> "Estimate":
+        """On some of its prompts, from the jackknife's pseudo-values. That is exact for a mean."""
+        assert self.left_out is not None
+        count, all_of_them = int(kept.sum()), len(kept)
+        shares = (all_of_them - 1) * (self.value - self.left_out)
+        shares = shares[kept] - shares.mean()
+        value = self.value + shares.mean()
+        left_out = value - (shares - shares.mean()) / (count - 1)
+        return dataclasses.replace(self, value=float(value), prompts=min(count, self.prompts), left_out=left_out)
 
     @classmethod
     def missing(cls, n: int, reason: str) -> "Estimate":

@@ -65,9 +65,15 @@ def unseen_share(prompts: int) -> float:
     return 1 - _TAIL ** (1 / prompts)
 
 
-def difference(first: Estimate, second: Estimate, *, paired: bool, is_share: bool) -> Difference:
-    """Bounds on `first` minus `second`, and the two-sided p-value of no difference."""
-    gap = first.value - second.value
+def difference(
+    first: Estimate, second: Estimate, *, paired: bool, is_share: bool, span: float = math.inf
+) -> Difference:
+    """Bounds on `first` minus `second`, and the two-sided p-value of no difference.
+
+    The bounds hold 0 just when p is `LEVEL` or more. `span` is the most by which two values can differ.
+    """
+    gap = measured = first.value - second.value
+    span = 1.0 if is_share else span
     if not paired:
         variance_of = _share_variance if is_share else _variance
         (first_variance, first_freedom), (second_variance, second_freedom) = variance_of(first), variance_of(second)
@@ -87,16 +93,13 @@ def difference(first: Estimate, second: Estimate, *, paired: bool, is_share: boo
 
     error, rounding = math.sqrt(variance), _ROUNDING * max(abs(first.value), abs(second.value))
     if error <= rounding:
-        # Every prompt differs by the same amount, which leaves only a sign test.
-        return Difference(gap, gap, 1.0 if abs(gap) <= rounding else 2.0 ** (1 - min(first.prompts, second.prompts)))
-    margin = _quantile(freedom) * error
-    return Difference(gap - margin, gap + margin, float(2 * special.stdtr(freedom, -abs(gap) / error)))
-
-
-def ratio(first: Estimate, second: Estimate, *, paired: bool) -> Difference:
-    """Bounds on `first` over `second`, and the p-value of a ratio of 1. Both come from the logarithms."""
-    low, high, p = difference(first.mapped(np.log), second.mapped(np.log), paired=paired, is_share=False)
-    return Difference(float(np.exp(low)), float(np.exp(high)), p)
+        if abs(gap) <= rounding:
+            return Difference(0.0, 0.0, 1.0)
+        # Every prompt differs by the same amount, which leaves only a sign test. With few, that rules nothing out.
+        p = 2.0 ** (1 - min(first.prompts, second.prompts))
+        return Difference(gap, gap, p) if p < LEVEL else Difference(-span, span, p)
+    margin, p = _quantile(freedom) * error, float(2 * special.stdtr(freedom, -abs(gap) / error))
+    return Difference(max(-span, min(measured, gap - margin)), min(span, max(measured, gap + margin)), p)
 
 
 def prompts_needed(p: float, prompts: int, tests: int) -> float:

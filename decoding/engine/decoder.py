@@ -24,7 +24,7 @@ from decoding.strategies import chain
 from decoding.strategies.component import is_shared
 from decoding.strategies.rule import Context, Logits
 from decoding.strategies.strategy import Strategy
-from decoding.strategies.vocabulary import Tokenizer, Vocabulary, tokenizer_of
+from decoding.strategies.vocabulary import Tokenizer, Vocabulary
 
 # Steps in one compiled call. Between calls the host applies stops, grows the cache, and can be interrupted.
 SEGMENT = 8
@@ -83,7 +83,7 @@ class Decoder:
         def text_of(row: Generation) -> str:
             shown = row.tokens[:-1] if row.finish_reason == "eos" else row.tokens
             prompt = prompts.given[row.prompt_id]
-            return self.cut(prompt, tokenizer_of(self.vocabulary).decode(shown.tolist(), prompt))
+            return self.cut(prompt, self.vocabulary.tokenizer.decode(shown.tolist(), prompt))
 
         return [
             selecting.select(copy, [drawn[prompt_id, *each] for each in selecting.candidates_of(copy)], text_of)

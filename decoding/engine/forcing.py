@@ -26,6 +26,8 @@ class Forced(NamedTuple):
     draws: Draw
     rank: Int[Array, "tokens"]
     """Under the model itself: 1 and the number of tokens that are likelier."""
+    logit: Float[Array, "tokens"]
+    """After the rules."""
 
 
 class _Text(NamedTuple):
@@ -82,7 +84,8 @@ def _force_steps(
         shaped = chain.apply(rules, logits, context, states)
         logprob = jnp.where(shaped[token] == -jnp.inf, -jnp.inf, Softmax.of(shaped).logprob(shaped[token]))
         draw = record(logits, shaped, token, logprob)
-        return chain.update(rules, states, draw, context), Forced(draw, 1 + (logits > logits[token]).sum())
+        rank = 1 + (logits > logits[token]).sum()
+        return chain.update(rules, states, draw, context), Forced(draw, rank, shaped[token])
 
     steps = first + jnp.arange(len(logits[0]), dtype=jnp.int32), logits
     if RowSharding().is_serial or any(rule.stateful for rule in rules):

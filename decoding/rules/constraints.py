@@ -19,7 +19,7 @@ from decoding.errors import StrategyError
 from decoding.rules import contrast, shaping, truncation
 from decoding.strategies.component import Range, Shared
 from decoding.strategies.rule import Context, Draw, Logits, Rule, TokenFollower, keep
-from decoding.strategies.vocabulary import Vocabulary, bytes_of, tokenizer_of
+from decoding.strategies.vocabulary import Vocabulary
 
 _LONGEST_TAG = 64
 
@@ -170,7 +170,7 @@ class _Closer(TokenFollower):
 
 @functools.lru_cache(maxsize=32)
 def _tables(vocabulary: Vocabulary, pattern: Automaton) -> Shared:
-    spellings, numbers = Spellings(bytes_of(vocabulary)), dict[bytes, int]()
+    spellings, numbers = Spellings(vocabulary.spellings), dict[bytes, int]()
     masks = (np.packbits(spellings.states_after(pattern, state) != DEAD) for state in range(len(pattern.following)))
     mask_of = np.array([numbers.setdefault(mask.tobytes(), len(numbers)) for mask in masks], np.int32)
     distinct = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
@@ -185,8 +185,8 @@ def _thought_tables(vocabulary: Vocabulary, opening: str, closing: str) -> Share
     states = range(len(thought.following))
     following = [np.where(spellings.lengths > 0, spellings.states_after(thought, state), state) for state in states]
     # Alone, SentencePiece would put a space before the tag.
-    line, ids = (tokenizer_of(vocabulary).encode(text) for text in ("\n", f"\n{closing}"))
-    ids = ids[len(line) :] if ids[: len(line)] == line else tokenizer_of(vocabulary).encode(closing)
+    line, ids = (vocabulary.tokenizer.encode(text) for text in ("\n", f"\n{closing}"))
+    ids = ids[len(line) :] if ids[: len(line)] == line else vocabulary.tokenizer.encode(closing)
     if max(ids, default=vocabulary.size) >= vocabulary.size or not "".join(vocabulary.texts[i] for i in ids).endswith(
         closing
     ):

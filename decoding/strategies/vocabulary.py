@@ -18,11 +18,24 @@ class Vocabulary:
     def __init__(self, size: int, tokenizer: Tokenizer | None = None) -> None:
         self.size, self._tokenizer = size, tokenizer
 
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise StrategyError("a strategy that reads the tokens' text needs a tokenizer")
+        return self._tokenizer
+
+    @functools.cached_property
+    def spellings(self) -> list[bytes]:
+        """Each token's bytes. Only a tokenizer with the method `token_bytes` can tell those of half a character."""
+        if token_bytes := getattr(self.tokenizer, "token_bytes", None):
+            return list(token_bytes(self.texts))
+        return [b"" if "\N{REPLACEMENT CHARACTER}" in text else text.encode() for text in self.texts]
+
     @functools.cached_property
     def texts(self) -> list[str]:
         """Each token as it reads in the middle of a text."""
-        before = tokenizer_of(self).encode("a")
-        return [tokenizer_of(self).decode([token], before) for token in range(self.size)]
+        before = self.tokenizer.encode("a")
+        return [self.tokenizer.decode([token], before) for token in range(self.size)]
 
     def find(self, token: int | str) -> list[int]:
         """The id itself, or every id whose text is exactly `token`."""
@@ -35,16 +48,3 @@ class Vocabulary:
             pieces = [self.texts[index] for index in self._tokenizer.encode(token) if index < self.size]
             raise StrategyError(f"{token!r} is not one token: it splits into {pieces}")
         return ids
-
-
-def tokenizer_of(vocabulary: Vocabulary) -> Tokenizer:
-    if vocabulary._tokenizer is None:
-        raise StrategyError("a strategy that reads the tokens' text needs a tokenizer")
-    return vocabulary._tokenizer
-
-
-def bytes_of(vocabulary: Vocabulary) -> list[bytes]:
-    """Each token's. Only a tokenizer with the method `token_bytes` can tell those of a part of a character."""
-    if token_bytes := getattr(tokenizer_of(vocabulary), "token_bytes", None):
-        return list(token_bytes(vocabulary.texts))
-    return [b"" if "\N{REPLACEMENT CHARACTER}" in text else text.encode() for text in vocabulary.texts]

@@ -101,8 +101,9 @@ def score(
         str | None, typer.Option(metavar="A,B", help="Columns that are part of a cell, like model,temperature.")
     ] = None,
     strip: Annotated[
-        str | None, typer.Option(metavar="A,B", help="What to remove from each text: prompt, padding or both.")
+        str | None, typer.Option(metavar="A,B", help="With prompt, remove the prompt from texts that begin with it.")
     ] = None,
+    keep_prompt: Annotated[bool, typer.Option("--keep-prompt", help="Measure such texts as they are.")] = False,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Prompts to read for each strategy.")] = None,
     scorer: Annotated[list[str] | None, typer.Option(metavar="M", help="A further model for perplexity.")] = None,
     feature_model: Annotated[str | None, typer.Option(metavar="M", help="The model for MAUVE's features.")] = None,
@@ -132,6 +133,7 @@ def score(
             columns=_named_columns(columns or []),
             by=listed(by),
             strip=listed(strip),
+            keep_prompt=keep_prompt,
             grader=grader,
             bleu_tokenizer=bleu_tokenizer,
             limit=limit,

@@ -1,4 +1,4 @@
-"""Reads text that another engine made, and pairs its rows by prompt."""
+"""Reads the files of text that another engine made, and checks that they belong together."""
 
 import collections
 import dataclasses
@@ -11,40 +11,17 @@ from typing import NamedTuple
 
 from analysis.keys import HUMAN
 from experiments.data.imported_files import ImportedFile
+from experiments.data.imported_prompts import Imported, Setting, Stored, limited, number_prompts, number_samples
 from experiments.data.records import Record, plain_name
 from experiments.data.selection import filled_length
 from experiments.errors import ExperimentError
 from experiments.settings.source import FileName
 
-# As a spreadsheet or pandas may write it.
-_WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
 _DECIMAL = re.compile(r"-?[0-9]{1,15}\.[0-9]+")
 _SETTINGS = {
     *("model", "model_name", "model_id", "variant", "temperature", "top_p", "top_k", "min_p", "typical_p"),
     *("num_beams", "repetition_penalty", "presence_penalty", "frequency_penalty"),
 }
-
-Setting = tuple[tuple[str, str], ...]
-"""The columns that are part of a text's cell, with their values."""
-
-
-class Imported(NamedTuple):
-    record: Record
-    given_strategy: str
-    prompt: str
-    given_id: str | None
-    prompt_id: int = -1
-    sample: int = -1
-    setting: Setting = ()
-
-    @property
-    def strategy(self) -> str:
-        """The label of its cell."""
-        return with_setting(self.given_strategy, self.setting)
-
-
-def with_setting(name: str, setting: Setting) -> str:
-    return f"{name} ({', '.join(map('='.join, setting))})" if setting else name
 
 
 class Imports(NamedTuple):
@@ -56,7 +33,10 @@ class Imports(NamedTuple):
 
     def with_human_row(self, limit: int | None) -> list[Imported]:
         """The texts, after those of the first file of references."""
-        return [*(_number_samples(self.references[0], limit) if self.references else ()), *self.texts]
+        humans = self.references[0] if self.references else []
+        if limit and (prompts := {row.prompt_id for row in self.texts}) & {row.prompt_id for row in humans}:
+            humans = [row for row in humans if row.prompt_id in prompts]
+        return [*limited(humans, limit), *self.texts]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +50,7 @@ class Importer:
     needs_text: bool = True
     by: Sequence[str] | None = None
     """The columns that are part of a cell. With None, those that look like settings must not vary within one."""
+    stored: Stored = dataclasses.field(default_factory=Stored)
 
     def read(self, files: Sequence[str], references: Sequence[str]) -> Imports:
         files = [file for file in files if file not in references]
@@ -84,13 +65,13 @@ class Importer:
         if self.by is None:
             _refuse_mixed_settings([row for rows in by_file[len(references) :] for row in rows])
 
-        numbered = _number_prompts(_with_prompts_of_batches(opened, by_file))
+        numbered = number_prompts(_with_prompts_of_batches(opened, by_file), self.stored)
         humans, texts = numbered[: len(references)], [row for rows in numbered[len(references) :] for row in rows]
         for name, rows in zip(references, humans, strict=True) if self.aligned else ():
             _refuse_other_length(name, rows, texts)
-        texts = sorted(_number_samples(texts, self.limit), key=lambda row: row.strategy != HUMAN)
+        texts = sorted(number_samples(limited(texts, self.limit)), key=lambda row: row.strategy != HUMAN)
         notes = [note for file in opened for note in file.notes]
-        return Imports(texts, [_number_samples(rows, None) for rows in humans], notes)
+        return Imports(texts, list(map(number_samples, humans)), notes)
 
     def _open(self, file: str, is_reference: bool) -> ImportedFile:
         header = "text" if self.needs_text or is_reference else "prompt"
@@ -172,7 +153,7 @@ def _refuse_shared_strategies(files: Sequence[ImportedFile], by_file: Sequence[S
 
 def _with_prompts_of_batches(files: Sequence[ImportedFile], by_file: list[list[Imported]]) -> list[list[Imported]]:
     """A batch's output has neither its prompts nor their order. Another file with the same ids can give the prompts."""
-    batches = [file.name for file in files if file.engine == "openai-batch"]
+    batches = [file.name for file, rows in zip(files, by_file, strict=True) if rows[0].record.has("custom_id")]
     for file, rows in zip(files, by_file, strict=True) if batches else ():
         if rows[0].given_id is None:
             raise ExperimentError(
@@ -180,47 +161,11 @@ def _with_prompts_of_batches(files: Sequence[ImportedFile], by_file: list[list[I
             )
     prompts = {row.given_id: row.prompt for rows in reversed(by_file) for row in rows if row.prompt}
     return [
-        [row._replace(prompt=prompts.get(row.given_id, "")) for row in rows] if file.name in batches else rows
+        [row._replace(prompt=row.prompt or prompts.get(row.given_id, "")) for row in rows]
+        if file.name in batches
+        else rows
         for file, rows in zip(files, by_file, strict=True)
     ]
-
-
-def _number_prompts(by_file: Sequence[Sequence[Imported]]) -> list[list[Imported]]:
-    """By `prompt_id`, or else by the prompt's text, or else by position within the strategy."""
-    rows = [row for of_file in by_file for row in of_file]
-    given_ids = list(dict.fromkeys(row.given_id for row in rows if row.given_id is not None))
-    by_id = _numbers_of(given_ids)
-    # A prompt's text has the number of the first id that goes with it, or else the next free one.
-    free_numbers = itertools.count(max(by_id.values(), default=-1) + 1)
-    by_text: dict[str, int] = collections.defaultdict(lambda: next(free_numbers))
-    by_text.update({row.prompt: by_id[row.given_id] for row in reversed(rows) if row.given_id is not None})
-    # Ids that are names were numbered in sorted order, and a position means the order of the file.
-    are_names = not all(map(_WHOLE_NUMBER.fullmatch, given_ids))
-    by_position = dict(enumerate(by_id[name] for name in given_ids if are_names))
-
-    numbered, positions = [], collections.defaultdict[str, int](lambda: -1)
-    for of_file in by_file:
-        with_prompts = {row.strategy for row in of_file if row.prompt}
-        positions[HUMAN], prompt_ids = -1, []  # each file of references starts anew
-        for index, row in enumerate(of_file):
-            if not index or of_file[index - 1].record.place != row.record.place:  # one record may hold several samples
-                positions[row.strategy] += 1
-            if row.given_id is not None:
-                prompt_ids.append(by_id[row.given_id])
-            elif row.strategy in with_prompts:
-                prompt_ids.append(by_text[row.prompt])
-            else:
-                prompt_ids.append(by_position.get(positions[row.strategy], positions[row.strategy]))
-        numbered.append([row._replace(prompt_id=number) for row, number in zip(of_file, prompt_ids, strict=True)])
-    return numbered
-
-
-def _numbers_of(given_ids: Sequence[str]) -> dict[str, int]:
-    """The ids themselves if all are whole numbers, or else their places in sorted order."""
-    whole = {name: int(match[1]) for name in given_ids if (match := _WHOLE_NUMBER.fullmatch(name))}
-    if len(whole) == len(given_ids):
-        return whole
-    return {name: number for number, name in enumerate(sorted(given_ids))}
 
 
 def _refuse_other_length(file: str, references: Sequence[Imported], texts: Sequence[Imported]) -> None:
@@ -237,23 +182,3 @@ def _refuse_other_length(file: str, references: Sequence[Imported], texts: Seque
             )
         if lacking := rows.keys() - covered:
             raise ExperimentError(f"{file} has no reference for {rows[min(lacking)].record.place}")
-
-
-def _number_samples(rows: Sequence[Imported], limit: int | None) -> list[Imported]:
-    """The repeats of a prompt are its samples, in the order of their column `sample` if they have one."""
-    seen: dict[str, dict[int, list[Imported]]] = collections.defaultdict(dict)
-    for row in rows:
-        prompts = seen[row.strategy]
-        if row.prompt_id not in prompts and len(prompts) == limit:
-            continue
-        samples = prompts.setdefault(row.prompt_id, [])
-        if samples and samples[0].prompt != row.prompt:
-            raise ExperimentError(f"{samples[0].record.place} and {row.record.place} give one prompt_id two prompts")
-        samples.append(row)
-    by_prompt = (sorted(prompts[key], key=_given_sample) for prompts in seen.values() for key in sorted(prompts))
-    return [row._replace(sample=number) for samples in by_prompt for number, row in enumerate(samples)]
-
-
-def _given_sample(row: Imported) -> int:
-    number = _WHOLE_NUMBER.fullmatch(str(row.record.fields.get("sample")))
-    return int(number[1]) if number else 0

@@ -56,16 +56,34 @@ class ImportedFile:
         given = read_lines(self.source)
         first = list(itertools.islice(given, 1))
         records: Iterator[Record] = itertools.chain(first, given)
-        if first and not self.engine and "text" not in self.columns:
-            self.engine = recognised(first[0])
+        if first and not self.engine:
+            self.engine = self._engine_of(first[0])
         if self.engine:
-            records = engine_records(self.engine, records, self.dropped)
+            records = engine_records(
+                self.engine, records, self.dropped, None if self.is_reference else self.columns.get("text")
+            )
         for record in records:
             yield from self._samples(self._with_our_columns(record))
+
+    def _engine_of(self, first: Record) -> str | None:
+        """With `--column text`, a file may have an engine's keys and another form."""
+        try:
+            engine = recognised(first)
+            if engine and "text" in self.columns:
+                list(engine_records(engine, [first], collections.Counter()))
+        except ExperimentError:
+            if "text" not in self.columns:
+                raise
+            return None
+        return engine
 
     def _with_our_columns(self, record: Record) -> Record:
         """`columns` describes the scored files. A file of references need not have them."""
         columns = {name: path for name, path in self.columns.items() if not self.is_reference or record.has(path)}
+        if self.engine:
+            columns.pop("text", None)
+        if record.has("custom_id") and not record.has("prompt_id"):
+            columns.setdefault("prompt_id", "custom_id")
         return record._replace(fields={**record.fields, **{name: record.value(path) for name, path in columns.items()}})
 
     def _samples(self, record: Record) -> Iterator[Record]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from analysis.answers.grading import Grading
 from analysis.keys import HUMAN
-from experiments.data.imported import Imported, Imports
+from experiments.data.imported import Imports
+from experiments.data.imported_prompts import Imported
 from experiments.data.records import Record
 from experiments.data.truth import Truth, read_choices, read_references, settled
 from experiments.errors import ExperimentError

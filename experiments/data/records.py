@@ -54,6 +54,11 @@ class Record(NamedTuple):
             return self.as_text(value, field, numbers=True)
         if not value:
             raise ExperimentError(f"{self.place}: {field!r} is an empty list")
+        if None in value:
+            columns = ", ".join(repr(key[:40]) for key in list(self.fields)[:20])
+            raise ExperimentError(
+                f"{self.place}: entry {value.index(None) + 1} of {field!r} is missing. It has {columns}"
+            )
         return [self.as_text(entry, field, numbers=True) for entry in value]
 
     def as_text(self, value: Any, field: str, *, numbers: bool = False) -> str:
@@ -79,9 +84,19 @@ class Record(NamedTuple):
 
     def _nested(self, field: str) -> Any:
         try:
-            return None if field.isidentifier() or not (path := _path(field)) else path.search(self.fields)
+            return (
+                None if field.isidentifier() or not (path := _path(field)) else path.search(_ByPlainName(self.fields))
+            )
         except (JMESPathError, TypeError, ValueError) as error:
             raise ExperimentError(f"{self.place}: {field!r} cannot be evaluated: {str(error)[:200]}") from None
+
+
+class _ByPlainName(dict[str, Any]):
+    """A record's fields, among which a JMESPath finds a column as a plain field does."""
+
+    def get(self, field: str, default: Any = None) -> Any:
+        keys = [field] if field in self else [key for key in self if same_name(key, field)]
+        return self[keys[0]] if len(keys) == 1 else default
 
 
 @functools.lru_cache(maxsize=256)

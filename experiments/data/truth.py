@@ -1,11 +1,12 @@
 """What a record says that a text should be: its right answers, its choices and its references."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from analysis import AnalysisError
 from analysis.answers.grading import AnswerKey, Grading
-from analysis.answers.inference import WRITTEN_LIST, settle
+from analysis.answers.inference import inferred, settle
+from analysis.answers.right_answers import WRITTEN_LIST
 from experiments.data.records import Record
 from experiments.errors import ExperimentError
 from experiments.settings.source import TruthFields
@@ -59,12 +60,27 @@ def read_references(record: Record, field: str) -> list[str]:
     return [given] if isinstance(given, str) else given
 
 
-def settled(grading: Grading, truths: Iterable[Truth]) -> Grading:
-    """`grading` with the grader that these answers call for. It raises if one of them cannot be judged."""
+def settled(grading: Grading, truths: Iterable[Truth], everyone: Iterable[Truth] = ()) -> Grading:
+    """`grading` with its grader. It raises if one of `truths` cannot be judged.
+
+    What is left open follows from `everyone` too, which are all of the source's, so that a limit cannot change it.
+    """
+    keys = _by_key(truths)
+    try:
+        is_open = grading.grader in (None, "choice")
+        return settle(inferred(grading, _by_key(everyone) | keys) if is_open else grading, keys)
+    except AnalysisError as error:
+        raise ExperimentError(str(error)) from None
+
+
+def answers_among(records: Iterable[Record], fields: TruthFields) -> Iterator[Truth]:
+    """Of those records that have one."""
+    answered = (record for record in records if fields.answer and record.has(fields.answer))
+    return (Truth.of(record, fields._replace(reference=None)) for record in answered)
+
+
+def _by_key(truths: Iterable[Truth]) -> dict[AnswerKey, str]:
     keys: dict[AnswerKey, str] = {}
     for truth in truths:
         keys.setdefault(truth.key, truth.place)
-    try:
-        return settle(grading, keys)
-    except AnalysisError as error:
-        raise ExperimentError(str(error)) from None
+    return keys

@@ -36,7 +36,7 @@ def score_tokens(models: ModelSet, prompts: Sequence[Prompt], texts: Sequence[li
     for (prompt_id, prompt_ids, *_), ids in pairs:
         pieces = split_by_token(tokenizer.decode(ids, after=prompt_ids), tokenizer.backend, prompt_ids, ids)
         for cell in cells if ids else ():
-            draws, rank = found[prompt_id, cell]
+            draws, rank, _ = found[prompt_id, cell]
             keys = {"prompt_id": prompt_id, "strategy": cell.label, "position": range(len(ids))}
             frames.append(pd.DataFrame({**keys, **vars(draws), "piece": pieces, "rank": rank}))
     columns = [*COLUMNS, *UNDER_RULES]

@@ -18,9 +18,10 @@ _RATING_FORM = (
     f'Give your reasons briefly. Then end with the line "Rating: N", where N is 1 for very bad up to {HIGHEST_RATING} '
     "for very good."
 )
-# It must end its line, so that neither "a tie" nor a repeat of the instruction passes for one.
-_VERDICT = re.compile(r"(?:^\W*|\[\[|(?:verdict|winner)\W*)(?:text )?(a|b|tie)(?:\]\].*|[^\w\n]*)$", re.I | re.M)
-_RATING = re.compile(r"(?:^\W*|\[\[|rating\W*)([0-9](?:\.[0-9]+)?)(?:\]\].*|(?: ?/ ?5)?[^\w\n]*)$", re.I | re.M)
+# It must end the reply and start a line or a sentence, so that neither a quotation nor the instruction passes for one.
+_LAST_WORDS = r"(?i)(?:^|[.!] )[ #*_]*(?:final )?{label}[*_ ]*:[*_ ]*(?:text )?({value})[*_. ]*\Z"
+_VERDICT = re.compile(_LAST_WORDS.format(label="verdict", value="a|b|tie"))
+_RATING = re.compile(_LAST_WORDS.format(label="rating", value=rf"[0-9](?:\.[0-9]+)?(?: ?/ ?{HIGHEST_RATING})?"))
 
 
 def requests(row: Mapping[Any, str], judge: str, question: str | None) -> Iterator[dict[str, Any]]:
@@ -29,7 +30,7 @@ def requests(row: Mapping[Any, str], judge: str, question: str | None) -> Iterat
     def request(name: str, asked: str, form: str, texts: Mapping[str, str]) -> dict[str, Any]:
         shown = [f"{label}: {json.dumps(text, ensure_ascii=False)}" for label, text in texts.items()]
         content = "\n\n".join([f"{question or asked} {_CAUTION}", *shown, form])
-        body = {"model": judge, "messages": [{"role": "user", "content": content}]}
+        body = {"model": judge, "temperature": 0, "messages": [{"role": "user", "content": content}]}
         return {"custom_id": name, "method": "POST", "url": "/v1/chat/completions", "body": body}
 
     if "text" in row:
@@ -41,10 +42,14 @@ def requests(row: Mapping[Any, str], judge: str, question: str | None) -> Iterat
 
 
 def read_verdict(reply: str, *, is_preference: bool) -> str | None:
-    """`a`, `b`, `tie` or a number, from the last lines after any thought. None if there is none, or two that differ."""
-    ending = "\n".join(reply_in(reply).text[-500:].strip().splitlines()[-3:])
-    found = {match.lower() for match in (_VERDICT if is_preference else _RATING).findall(ending)}
-    if len(found) != 1 or len(re.findall(r"verdict\W*(?:a|b|tie)\b", ending.rpartition("\n")[2], re.I)) > 1:
+    """`a`, `b`, `tie` or a number, if the reply ends in the form that was asked for."""
+    line = reply_in(reply).text[-2000:].strip().rpartition("\n")[2]
+    found = (_VERDICT if is_preference else _RATING).search(line)
+    if (
+        not found
+        or line.startswith(">")
+        or sum(map(line.count, '"\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}')) % 2
+    ):
         return None
-    verdict = found.pop()
+    verdict = found[1].lower().partition("/")[0].strip()
     return verdict if is_preference or 1 <= float(verdict) <= HIGHEST_RATING else None

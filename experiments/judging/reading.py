@@ -11,7 +11,7 @@ from analysis.keys import ARM, HUMAN
 from analysis.runs import schema
 from analysis.runs.files import read_parquet
 from analysis.runs.folder import RunFolder
-from experiments.data.engine_formats import Dropped, engine_records, recognised
+from experiments.data.engine_formats import BATCHES, Dropped, engine_records, recognised
 from experiments.data.imported_truth import read_number
 from experiments.data.records import Record, same_name
 from experiments.data.sources import read_lines, refuse_workbook
@@ -38,10 +38,10 @@ class VerdictReader:
         """`rater` is whose the verdicts are that name nobody."""
         if not (records := _records(file)):
             raise ExperimentError(f"{file} holds no records")
-        if recognised(records[0]) == "openai-batch":
+        if (engine := recognised(records[0])) and engine in BATCHES:
             for record in records:  # a failed request, too, tells of another run
                 self._key(record, record.text("custom_id").removesuffix("-ab").removesuffix("-ba"))
-            return list(self._of_judge(engine_records("openai-batch", records, self.dropped)))
+            return list(self._of_judge(engine_records(engine, records, self.dropped)))
         column = "winner" if any(same_name(name, "winner") for name in records[0].fields) else "rating"
         verdicts, counts = [], collections.Counter[str]()
         for record in records:
@@ -78,7 +78,9 @@ class VerdictReader:
             name, judge = record.text("custom_id"), record.given("model") or "a model"
             item, order = (name[:-3], name[-2:]) if name.endswith(("-ab", "-ba")) else (name, "")
             key, common = self._key(record, item), {"place": record.place, "judge": judge, "rater": judge}
-            if (verdict := read_verdict(record.text("text"), is_preference=bool(order))) is None:
+            if record.given("finish_reason") == "length":
+                self.dropped["replies that were cut off"] += 1
+            elif (verdict := read_verdict(record.text("text"), is_preference=bool(order))) is None:
                 self.dropped["verdicts that cannot be read"] += 1
             elif not order:
                 yield common | _of_item(key, float(verdict))

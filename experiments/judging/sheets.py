@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from experiments.storage import files
 
 # An item's name starts with that of its sheet. That has only letters, so that no spreadsheet takes it for a number.
 _AS_LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrstw")
+# The limits of one file of OpenAI's Batch API.
+_MOST_REQUESTS, _MOST_BYTES = 50_000, 200_000_000
 
 
 def blind(
@@ -41,7 +44,8 @@ def blind(
     """Write a run's texts for blind judging: `out` is a `.csv` sheet for people, or a `.jsonl` batch for the `judge`.
 
     Each text stands beside that of the strategy `against`, or without one alone, to be rated. `strategies` are the
-    labels to take, by default all, and `limit` is how many prompts to draw.
+    labels to take, by default all, and `limit` is how many prompts to draw. A batch that is too large for one file
+    goes on in others beside it, such as `batch-2.jsonl`.
     """
     folder, out = open_run(run), Path(out)
     if out.suffix.lower() not in (".csv", ".jsonl"):
@@ -67,13 +71,18 @@ def blind(
     sheet = pd.concat([pd.Series([f"{name}-{row + 1}" for row in sheet.index], name="item"), sheet], axis=1)
     shown = sheet["text_a" if against else "text"]
     key = key[[*ITEM, "digests", "is_a"]].assign(item=sheet["item"], letters=shown.map(letters_of))
-    content = _content(sheet, out, judge, question)
-    if out.exists() and out.read_bytes() != content:
-        raise ExperimentError(f"{out} exists, and may have been filled in. Choose another --out")
+    parts = _contents(sheet, out, judge, question)
+    paths = [out, *(out.with_stem(f"{out.stem}-{number}") for number in range(2, len(parts) + 1))]
+    for path, content in zip(paths, parts, strict=True):
+        if path.exists() and path.read_bytes() != content:
+            raise ExperimentError(f"{path} exists, and may have been filled in. Choose another --out")
     (folder.path / schema.KEYS).mkdir(parents=True, exist_ok=True)
     files.write_parquet(folder.path / schema.KEYS / f"{name}.parquet", pa.Table.from_pandas(key, preserve_index=False))
     out.parent.mkdir(parents=True, exist_ok=True)
-    files.write_bytes(out, content)
+    for path, content in zip(paths, parts, strict=True):
+        files.write_bytes(path, content)
+    if len(paths) > 1:
+        print(f"The batch is too large for one file, and goes on in {', '.join(map(str, paths[1:]))}.", file=sys.stderr)
     return out
 
 
@@ -106,10 +115,17 @@ def _with_sides(
     return items[["prompt"]].assign(**sides), items.assign(is_a=is_a)
 
 
-def _content(sheet: pd.DataFrame, out: Path, judge: str, question: str | None) -> bytes:
-    if out.suffix.lower() == ".jsonl":
-        lines = (line for row in sheet.to_dict("records") for line in requests(row, judge, question))
-        return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
-    blanks = {"rating" if "text" in sheet else "winner": "", "rater": ""}
-    # Without the mark, Excel does not read the file as UTF-8.
-    return to_csv(sheet.assign(**blanks), guard_numbers=True).encode("utf-8-sig")
+def _contents(sheet: pd.DataFrame, out: Path, judge: str, question: str | None) -> list[bytes]:
+    """Of each file. Both orders of a pair are in the same one."""
+    if out.suffix.lower() == ".csv":
+        blanks = {"rating" if "text" in sheet else "winner": "", "rater": ""}
+        # Without the mark, Excel does not read the file as UTF-8.
+        return [to_csv(sheet.assign(**blanks), guard_numbers=True).encode("utf-8-sig")]
+    parts, size = [list[bytes]()], 0
+    for row in sheet.to_dict("records"):
+        lines = [f"{json.dumps(line)}\n".encode() for line in requests(row, judge, question)]
+        if len(parts[-1]) + len(lines) > _MOST_REQUESTS or size + sum(map(len, lines)) > _MOST_BYTES:
+            parts, size = [*parts, []], 0
+        parts[-1] += lines
+        size += sum(map(len, lines))
+    return list(map(b"".join, parts))

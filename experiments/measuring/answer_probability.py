@@ -13,7 +13,7 @@ from lm.files.tokenizer import Tokenizer
 def answer_probability(row: Any, grading: Grading, tokenizer: Tokenizer) -> float:
     """The model's probability of the tokens that spell a row's answer, given all before them. 0 if it has none."""
     try:
-        answer = grading.find(row.text, row.prompt, as_texts(row.choices))
+        answer = grading.find(row.text, row.prompt, as_texts(row.choices), row.finish_reason == "length")
     except TimeoutError:
         answer = None
     if answer is None:

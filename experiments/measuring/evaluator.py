@@ -10,7 +10,6 @@ from rich.console import Console
 from analysis import Measurements
 from analysis.answers.grading import Grading
 from analysis.keys import HUMAN
-from analysis.measuring.custom import FROM_DATASET
 from analysis.measuring.measurement import measure_with
 from analysis.metrics.base.metric import Metric
 from analysis.metrics.catalogue import FORCED
@@ -30,8 +29,6 @@ from experiments.prompts.prompt import encode_prompt
 from lm import Checkpoint
 
 _NOT_STORED = {"answer", "answer_prob", "features"}
-_OF_TASKS = {"choices", "reference", "reward", "cost", "matched", *FORCED}
-"""A dataset's column of such a name is hidden from the built-in metrics, and still reaches a user's."""
 
 ModelJob = tuple[Checkpoint, Callable[[], Any]]
 """Work that needs a model's weights, and stores its result."""
@@ -49,14 +46,6 @@ class TextGroup(NamedTuple):
     forced: ForcedTexts
     is_stored: bool = True
     """False where nothing was generated. Each cell then has a row for each prompt, without a text."""
-
-
-def dataset_columns(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    """The records' fields as a user's metric sees them. A name that one of our columns has is left out."""
-    ours = {*GENERATION_COLUMNS.names, *_NOT_STORED, "prompt"} - _OF_TASKS
-    columns = pd.DataFrame(list(records), index=range(len(records)), dtype=object)
-    columns = columns[[name for name in columns if str(name).partition(":")[0] not in ours]]
-    return columns.rename(columns={name: FROM_DATASET + name for name in _OF_TASKS}).infer_objects()
 
 
 def do_by_model(jobs: Iterable[ModelJob], loader: ModelLoader) -> None:
@@ -160,7 +149,8 @@ class Evaluator:
         console.print(f"Measuring {len(rows):,} texts")
         measured = measure_with(rows, self._metrics, self.grading, self._bleu_tokenizer)
         estimates = measured.estimates
-        was_cut = (estimates["metric"] == "mauve") & estimates["value"].notna()
+        with_features = [name for name, metric in self._metrics.items() if "features" in metric.reads]
+        was_cut = estimates["metric"].isin(with_features) & estimates["value"].notna()
         notes = estimates["note"][was_cut]
         estimates.loc[was_cut, "note"] = [join_notes(note, f"texts cut to {cut} tokens") for note in notes]
         return measured

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from decoding import Strategy, Vocabulary
+from decoding.engine.forcing import Forced
 from decoding.rules.constraints import JsonSchema
+from decoding.rules.contrast import Dola
 from experiments.digest import digest
 from experiments.errors import ExperimentError
 from experiments.generation.forcing import force_texts
 from experiments.measuring.model_outputs import ModelOutputs, Pair
-from experiments.prompts.prompt import Prompt, choice_ids
+from experiments.prompts.prompt import Prompt, followed_by
 from lm import Checkpoint
 from lm.model.transformer import Transformer
 
@@ -27,7 +29,6 @@ class ForcedTexts:
     choices: Mapping[int, Sequence[str] | None]
     """By prompt id."""
     rule_versions: Mapping[str, Any]
-    chat: bool = False
     seed: int = 0
 
     def column(
@@ -36,13 +37,14 @@ class ForcedTexts:
         """`choice_logprobs` or `human_is_kept`, by strategy and prompt id. A cell with a search method has none."""
         chains = {label: cell for label, cell in cells.items() if cell and not cell.search}
         texts = {prompt.prompt_id: self._continuations(name, author, prompt) for prompt in self.prompts}
-        asked = [(prompt, ids) for prompt in self.prompts for ids in texts[prompt.prompt_id]]
+        asked = [(prompt, ids) for prompt, continuations in texts.values() for ids in continuations]
+        cells_asked = [_for_ranking(cell) if name == "choice_logprobs" else cell for cell in chains.values()]
         rows = []
-        for label, logprobs in zip(chains, self._logprobs(author, list(chains.values()), asked, outputs), strict=True):
+        for label, logprobs in zip(chains, self._logprobs(author, cells_asked, asked, outputs), strict=True):
             if any(np.isnan(of_text).any() for of_text in logprobs):
                 raise ExperimentError(f"the rules of {label}, or the model, gave NaN for a given text")
             by_text = iter(logprobs)
-            for prompt_id, continuations in texts.items():
+            for prompt_id, (_, continuations) in texts.items():
                 of_prompt = [next(by_text) for _ in continuations]
                 if name == "choice_logprobs":
                     rows.append((label, prompt_id, np.array([np.sum(of, dtype=np.float64) for of in of_prompt])))
@@ -50,10 +52,10 @@ class ForcedTexts:
                     rows.append((label, prompt_id, np.concatenate([[], *of_prompt]) > -np.inf))
         return pd.DataFrame(rows, columns=["strategy", "prompt_id", name]).astype({"prompt_id": int})
 
-    def _continuations(self, column: str, author: Checkpoint, prompt: Prompt) -> list[list[int]]:
+    def _continuations(self, column: str, author: Checkpoint, prompt: Prompt) -> tuple[Prompt, list[list[int]]]:
         if column == "human_is_kept":
-            return [prompt.human] if prompt.human else []
-        return [choice_ids(author, prompt.tokens, text, self.chat) for text in self.choices[prompt.prompt_id] or ()]
+            return prompt, [prompt.human] if prompt.human else []
+        return followed_by(author, prompt, self.choices[prompt.prompt_id] or ())
 
     def _logprobs(
         self,
@@ -79,12 +81,26 @@ class ForcedTexts:
         def compute(model: Transformer, pairs: Sequence[Pair]) -> list[Any]:
             texts = [(prompts[tuple(key)], ids) for key, ids in pairs]
             forced = force_texts(model, vocabulary, cells, texts, self.seed, author.eos_ids)
-            found = {(number, cell): result.draws.sampler_logprob for number, cell, result in forced}
+            found = {(number, cell): _scores(cell, result) for number, cell, result in forced}
             return [[found[number, cell] for cell in cells] for number in range(len(pairs))]
 
-        labels = [cell.label for cell in cells]
+        labels = [cell.label + ", as a contrast" * _is_a_contrast(cell) for cell in cells]
         rules = {rule.name: self.rule_versions.get(rule.name, {}).get("code") for cell in cells for rule in cell.rules}
         schemas = [rule.content for cell in cells for rule in cell.rules if isinstance(rule, JsonSchema)]
         kind = f"forced-{digest([labels, rules, schemas, self.seed, author.eos_ids])}"
         entries = outputs.find("Forcing", kind, [f"cell {number}" for number in range(len(cells))], pairs, compute)
         return list(zip(*entries, strict=True))
+
+
+def _for_ranking(cell: Strategy) -> Strategy:
+    """DoLa's authors rank choices by the contrast itself, with no cut and no softmax after it."""
+    rules = (dataclasses.replace(rule, alpha=0.0) if isinstance(rule, Dola) else rule for rule in cell.rules)
+    return dataclasses.replace(cell, rules=tuple(rules))
+
+
+def _is_a_contrast(cell: Strategy) -> bool:
+    return any(isinstance(rule, Dola) and not rule.alpha for rule in cell.rules)
+
+
+def _scores(cell: Strategy, forced: Forced) -> Any:
+    return forced.logit if _is_a_contrast(cell) else forced.draws.sampler_logprob

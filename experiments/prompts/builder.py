@@ -13,7 +13,7 @@ from experiments.data.truth import Truth
 from experiments.errors import ExperimentError
 from experiments.models.model_set import ModelSet
 from experiments.prompts.arm import Arm
-from experiments.prompts.prompt import Prompt, choice_ids, frame, other_prompts
+from experiments.prompts.prompt import Prompt, followed_by, frame, other_prompts
 from experiments.prompts.wording import Examples, Wording
 from experiments.settings.source import Data, TruthFields
 from experiments.settings.variants import Variant
@@ -63,9 +63,8 @@ class PromptBuilder:
             except _Unusable as reason:
                 dropped[prompt_id] = str(reason)
                 continue
-            prompt = Prompt(
-                prompt_id, tokens, human, other_prompts(cells, functools.partial(wording.slot, record), framed)
-            )
+            others = other_prompts(cells, functools.partial(wording.slot, record), framed)
+            prompt = Prompt(prompt_id, tokens, human, others, models.settings.chat and not variant.prefill)
             truths[prompt_id] = Truth.of(record, self.fields)
             self._check_fit(models, prompt, truths[prompt_id])
             prompts.append(prompt)
@@ -82,7 +81,7 @@ class PromptBuilder:
 
     def _check_fit(self, models: ModelSet, prompt: Prompt, truth: Truth) -> None:
         forced = (truth.choices or ()) if self.forces_choices else ()
-        choices = [choice_ids(models.checkpoint, prompt.tokens, choice, models.settings.chat) for choice in forced]
+        choices = followed_by(models.checkpoint, prompt, forced)[1] if forced else []
         for tokens in (prompt.tokens, *(prompt.others or {}).values()):
             if not self.only_choices:
                 models.check_fit(tokens, prompt.human, truth.place)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from analysis.keys import HUMAN
-from experiments.data.imported import Imported
+from experiments.data.imported_prompts import Imported
 from experiments.data.records import Record
 from experiments.errors import ExperimentError
 from experiments.prompts.prompt import encode_prompt
@@ -23,22 +23,25 @@ _MUCH_OF_THE_LOSS = 0.1
 
 _REMARKS = {
     "other ids": "have tokens that do not decode to them under this model, and were encoded anew",
-    "prompt": "begin with their own prompt, which is measured as part of them. --strip prompt removes it",
-    "padding": "begin or end with special tokens, which are measured as part of them. --strip padding removes those",
+    "padding": "began or ended with padding, which was removed",
     "stop": "end with 'stop', which may mean the end of the text or a stop string. eos_rate takes it for the second",
     "no prompt": "have no prompt, and are scored without one. A file with prompt_id and prompt can give it",
 }
 
 
 class TextEncoder:
-    """It counts what the user should know of the texts. `strip` may hold `prompt` and `padding`."""
+    """It counts what the user should know of the texts."""
 
-    def __init__(self, checkpoint: Checkpoint, strip: Sequence[str]) -> None:
-        self._checkpoint, self._tokenizer, self._strip = checkpoint, checkpoint.tokenizer, strip
+    def __init__(
+        self, checkpoint: Checkpoint, texts: Sequence[Imported], *, strips_prompts: bool, keeps_prompts: bool
+    ) -> None:
+        self._checkpoint, self._tokenizer = checkpoint, checkpoint.tokenizer
         added = self._tokenizer.backend.get_added_tokens_decoder()
         self._special_ids = {number for number, token in added.items() if token.special}
+        self._special_texts = re.compile("|".join(re.escape(added[number].content) for number in self._special_ids))
         ends = {*checkpoint.eos_ids, *checkpoint.start_ids, *(n for n in added if "pad" in added[n].content.lower())}
-        self._padding = [added[number].content for number in sorted(ends & added.keys())]
+        self._padding = {number: added[number].content for number in sorted(ends & added.keys())}
+        self._to_strip = self._repeating_prompts(texts, strips_prompts, keeps_prompts)
         self._counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
 
     def encoded(self, imported: Imported) -> dict[str, Any]:
@@ -46,10 +49,20 @@ class TextEncoder:
         record, counts = imported.record, self._counts[imported.strategy]
         text, ending = record.text("text"), record.given("finish_reason")
         ending = ending if ending in _ENDINGS else None
-        row = self._as_given(imported, text, ending) if self._stripped(imported, text) == text else None
-        if row is None:
-            counts["other ids"] += not self._strip and self._ids(record, "tokens") is not None
-            text, prompt = self._stripped(imported, text), encode_prompt(self._checkpoint, imported.prompt)
+        ids = self._ids(record, "tokens")
+        # A model may itself write a special token first, and then its ids and its ending vouch for that.
+        unpadded = (
+            text if ids and ending and not text.endswith(tuple(self._padding.values())) else self._without_padding(text)
+        )
+        counts["padding"] += unpadded != text
+        if ids and unpadded != text:
+            ids = self._without_padding_ids(ids)
+        text = unpadded
+        if imported.strategy in self._to_strip and (rest := self._after_prompt(imported.prompt, text)) is not None:
+            text, ids = rest, None
+        if (row := self._as_given(imported, ids, text, ending)) is None:
+            counts["other ids"] += ids is not None
+            prompt = encode_prompt(self._checkpoint, imported.prompt)
             tokens, ending = self._ended(self._tokenizer.encode_after(prompt, text), ending)
             row = {"prompt": imported.prompt, "prompt_tokens": prompt, "tokens": tokens, "finish_reason": ending}
             counts["stop"] += ending == "stop"
@@ -58,23 +71,20 @@ class TextEncoder:
         if not row["prompt_tokens"]:
             raise ExperimentError(f"{record.place}: an empty prompt needs a start token, and the model names none")
         counts["texts"] += 1
-        counts["padding"] += self._without_padding(text) != text
-        counts["prompt"] += bool(prompt_text := self._without_padding(imported.prompt).strip()) and (
-            self._without_padding(text).lstrip().startswith(prompt_text)
-        )
         return row | {"text": text}
 
     def notes(self, *, reads_endings: bool, is_scored: bool) -> Iterator[str]:
-        """A model repeats a prompt now and then. An engine that echoes it does so in most texts."""
         for strategy, counts in self._counts.items():
-            matters = {"prompt": 2 * counts["prompt"] > counts["texts"], "stop": reads_endings, "no prompt": is_scored}
+            matters = {"stop": reads_endings, "no prompt": is_scored}
             for kind, remark in _REMARKS.items():
                 if counts[kind] and matters.get(kind, True):
                     yield f"{strategy}: {counts[kind]:,} of {counts['texts']:,} texts {remark}."
 
-    def _as_given(self, imported: Imported, text: str, ending: str | None) -> dict[str, Any] | None:
+    def _as_given(
+        self, imported: Imported, tokens: list[int] | None, text: str, ending: str | None
+    ) -> dict[str, Any] | None:
         """None unless the record's `tokens` decode to its text, less a final end token or stop string."""
-        if (tokens := self._ids(imported.record, "tokens")) is None:
+        if tokens is None:
             return None
         prompt_text, prompt = self._prompt(imported)
         if max(tokens + prompt, default=0) >= self._checkpoint.architecture.vocab_size:
@@ -116,19 +126,45 @@ class TextEncoder:
     def _read(self, tokens: list[int], prompt: list[int]) -> str:
         return self._tokenizer.decode(tokens, after=prompt)
 
-    def _stripped(self, imported: Imported, text: str) -> str:
-        if "padding" in self._strip:
-            text = self._without_padding(text)
-        if "prompt" in self._strip and imported.strategy != HUMAN:
-            prompts = imported.prompt, self._without_padding(imported.prompt)
-            text = next((text.removeprefix(prompt) for prompt in prompts if text.startswith(prompt)), text)
-        return text
+    def _repeating_prompts(self, texts: Sequence[Imported], strips: bool, keeps: bool) -> set[str]:
+        """The strategies whose texts lose their prompt. A model repeats one now and then, and an engine in most."""
+        if strips and keeps:
+            raise ExperimentError("give either --strip prompt or --keep-prompt")
+        sizes = collections.Counter(text.strategy for text in texts)
+        repeats = collections.Counter(
+            text.strategy
+            for text in texts
+            if self._after_prompt(text.prompt, self._without_padding(text.record.text("text"))) is not None
+        )
+        echoed = [strategy for strategy, count in repeats.items() if 2 * count > sizes[strategy]]
+        if echoed and not (strips or keeps):
+            raise ExperimentError(
+                f"{repeats[echoed[0]]:,} of the {sizes[echoed[0]]:,} texts of {echoed[0]} begin with their own prompt. "
+                "Give --strip prompt if the engine repeated it, or --keep-prompt if the model wrote it"
+            )
+        return {strategy for strategy in sizes if strips and (strategy != HUMAN or strategy in echoed)}
+
+    def _after_prompt(self, prompt: str, text: str) -> str | None:
+        """The rest of a text that begins with its prompt, from which an engine may have dropped the special tokens."""
+        plain = self._without_padding(prompt)
+        bare = self._special_texts.sub("", prompt)
+        for opening in (prompt, plain, bare, plain.strip()):
+            for whole in (text, text.lstrip()):
+                if opening.strip() and whole.startswith(opening):
+                    return whole.removeprefix(opening)
+        return None
+
+    def _without_padding_ids(self, ids: list[int]) -> list[int]:
+        """The first end token after the text is the model's own."""
+        filled = [place for place, token in enumerate(ids) if token not in self._padding] or [0, -1]
+        ending = [token for token in ids[filled[-1] + 1 :][:1] if token in self._checkpoint.eos_ids]
+        return ids[filled[0] : filled[-1] + 1] + ending
 
     def _without_padding(self, text: str) -> str:
         start, end = 0, len(text)
-        while found := next((token for token in self._padding if text.startswith(token, start, end)), None):
+        while found := next((token for token in self._padding.values() if text.startswith(token, start, end)), None):
             start += len(found)
-        while found := next((token for token in self._padding if text.endswith(token, start, end)), None):
+        while found := next((token for token in self._padding.values() if text.endswith(token, start, end)), None):
             end -= len(found)
         return text[start:end]
 

@@ -22,6 +22,8 @@ class Prompt(NamedTuple):
     """What followed in the document, cut to `max_new_tokens`."""
     others: dict[str, list[int]] | None = None
     """By a rule's template, the prompt in that other context."""
+    opens_a_turn: bool = False
+    """Whether it ends where a chat's reply starts, with no prefill."""
 
     @property
     def longest(self) -> int:
@@ -52,9 +54,29 @@ def other_prompts(
     return {text: encode(Template(text, needs_a_slot=False).fill(lookup)) for text in templates} or None
 
 
-def choice_ids(checkpoint: Checkpoint, prompt: list[int], choice: str, chat: bool) -> list[int]:
-    """The ids of a choice as the reply to a prompt. In a chat, an empty one is the end of the turn."""
-    return checkpoint.tokenizer.encode_after(prompt, choice if chat else f" {choice}") or checkpoint.eos_ids[:1]
+def followed_by(checkpoint: Checkpoint, prompt: Prompt, choices: Sequence[str]) -> tuple[Prompt, list[list[int]]]:
+    """The prompt without any spaces at its end, and the ids of each choice after it.
+
+    The space before a choice is the choice's, since tokenizers join a space to the word after it. There is none at the
+    start of a line or of a chat's reply. An empty reply is the end of the turn.
+    """
+    tokens, gap = _without_last_spaces(checkpoint, prompt.tokens)
+    if not (gap or prompt.opens_a_turn or checkpoint.tokenizer.decode(tokens[-1:])[-1:].isspace()):
+        gap = " "
+    texts = (choice if choice[:1].isspace() else gap + choice for choice in choices)
+    others = prompt.others and {name: _without_last_spaces(checkpoint, ids)[0] for name, ids in prompt.others.items()}
+    continuations = [checkpoint.tokenizer.encode_after(tokens, text) or checkpoint.eos_ids[:1] for text in texts]
+    return prompt._replace(tokens=tokens, others=others), continuations
+
+
+def _without_last_spaces(checkpoint: Checkpoint, tokens: list[int]) -> tuple[list[int], str]:
+    tokenizer, gap = checkpoint.tokenizer, ""
+    while len(tokens) > 1 and (last := tokenizer.decode(tokens[-1:], after=tokens[:-1])).endswith(" "):
+        kept = last.rstrip(" ")
+        tokens, gap = tokens[:-1], last[len(kept) :] + gap
+        if kept:
+            return tokens + tokenizer.encode_after(tokens, kept), gap
+    return tokens, gap
 
 
 def frame(

@@ -13,8 +13,9 @@ import jax
 import xxhash
 
 from analysis.keys import KEY
-from decoding import Rule, Utility, catalogue
-from decoding.catalogue import classes_of
+from decoding import Rule, Utility
+from decoding.catalogue import BUILTIN, classes_of
+from decoding.search.utilities import UTILITIES
 from decoding.strategies.component import Component
 from experiments.code_fingerprint import fingerprint
 from experiments.errors import ExperimentError
@@ -37,6 +38,17 @@ class Plugins(NamedTuple):
     fingerprints: dict[str, str | None]
     """For each one's name, that of its file. A class that came without a file has none."""
 
+    def replacements(self) -> list[str]:
+        """A sentence for each name that is a built-in one too. The plug-in's wins."""
+        names = [
+            name for name, rule in self.rules.items() if name in (UTILITIES if issubclass(rule, Utility) else BUILTIN)
+        ]
+        if self.metrics:
+            from analysis.metrics.catalogue import METRICS  # it brings pandas, which streaming does without
+
+            names += [name for name in self.metrics if name in METRICS]
+        return [f"{name} is a plug-in's here, and not the built-in one." for name in names]
+
     def rule_versions(self) -> dict[str, dict[str, str | None]]:
         """What identifies each rule's code as it is now. A notebook may have changed a variable that a rule reads."""
         versions = {}
@@ -56,14 +68,12 @@ def load_plugins(sources: Iterable[PluginSource]) -> Plugins:
     """The given classes, and every rule and metric that the files define but for the private ones."""
     plugins = Plugins({}, {}, {})
     for source in dict.fromkeys(entry if isinstance(entry, type) else Path(entry).resolve() for entry in sources):
-        from analysis.metrics.catalogue import RESERVED_NAMES  # it brings pandas, which streaming does without
-
         found = _of_class(source) if isinstance(source, type) else _of_file(source)
         if not found.fingerprints:
             bases = "decoding.Rule, decoding.Utility, analysis.TextMetric or analysis.CorpusMetric"
             raise ExperimentError(f"the plug-in {source} defines no subclass of {bases}")
-        taken = found.rules.keys() & {*catalogue.RESERVED_NAMES, "sample", "human"}
-        taken |= found.metrics.keys() & {*RESERVED_NAMES, *_OTHER_COLUMNS}
+        taken = found.rules.keys() & {"sample", "human"}
+        taken |= found.metrics.keys() & _OTHER_COLUMNS
         taken |= found.fingerprints.keys() & plugins.fingerprints.keys()
         if taken:
             faults = (f"defines {name!r}, and that name is taken" for name in sorted(taken))

@@ -16,7 +16,7 @@ from experiments.settings.source import EngineFormat, Format
 _PATHS = MODEL_PATHS | {"files": anchor_file_or_url, "reference": anchor_file_or_url}
 COLUMNS = (
     *("text", "prompt", "prompt_id", "strategy", "tokens", "prompt_tokens", "finish_reason"),
-    *("answer", "choices", "reference", "reward", "cost"),
+    *("sample", "answer", "choices", "reference", "reward", "cost"),
 )
 """Those that `score` reads."""
 
@@ -29,6 +29,8 @@ class ScoreConfig(MetricSettings):
     format: Format | EngineFormat | None = None
     by: Names | None = None
     strip: list[Literal["prompt", "padding"]] = Field(default_factory=list)
+    keep_prompt: bool = False
+    """Whether texts that begin with their prompt are meant to."""
     columns: dict[str, str] = Field(default_factory=dict)
     """For a column that `score` reads, the files' own name for it, or its JMESPath."""
 

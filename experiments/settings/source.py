@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from experiments.settings.section import Names, Section, count_or
 
 Format = Literal["jsonl", "json", "csv", "tsv", "text", "parquet"]
-EngineFormat = Literal["openai-batch", "vllm", "lm-eval"]
+EngineFormat = Literal["openai-batch", "anthropic-batch", "vllm", "lm-eval"]
 """What other engines write, as JSON."""
 
 _BUILTIN = "builtin:python-docs"

@@ -38,7 +38,7 @@ def describe_generation(config: Config, arms: Sequence[Arm], now: datetime.datet
                 "count": len(arm.prompts),
                 "dropped": arm.reasons,
                 "leaked": arm.leaked,
-                "fingerprint": digest(arm.prompts),
+                "fingerprint": digest([prompt[:4] for prompt in arm.prompts]),
             }
             for arm in arms
         ],
@@ -55,6 +55,8 @@ def describe_measuring(settings: MetricSettings, evaluator: Evaluator) -> Manife
 
 
 def tell_of_measuring(settings: MetricSettings, evaluator: Evaluator, console: Console) -> None:
+    for sentence in settings.loaded_plugins.replacements():
+        console.print(sentence)
     for key in settings.unused_keys:
         console.print(f"{key} has no effect, since none of the metrics uses it.")
     if evaluator.grading.grader != settings.grader:

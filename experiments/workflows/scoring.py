@@ -12,18 +12,21 @@ import pandas as pd
 import analysis
 import decoding
 from analysis.keys import HUMAN
+from analysis.measuring.custom import RECORD
+from analysis.metrics.base.texts import RANK, UNORDERED
 from analysis.metrics.catalogue import FORCED
 from analysis.runs.folder import RunFolder
-from analysis.runs.schema import CELL_COLUMNS, Manifest
+from analysis.runs.schema import CELL_COLUMNS, PROMPTS, Manifest
 from analysis.statistics.estimate import join_notes
 from analysis.text.plain_text import printable
-from experiments.data.imported import Imported, Importer, Imports, with_setting
+from experiments.data.imported import Importer, Imports
+from experiments.data.imported_prompts import Imported, Stored, with_setting
 from experiments.data.imported_truth import read_number, read_truths, refuse_missing, settled_for
 from experiments.data.truth import Truth
 from experiments.digest import digest
 from experiments.errors import ExperimentError
 from experiments.generation.rows import Row
-from experiments.measuring.evaluator import Evaluator, TextGroup, dataset_columns, do_by_model
+from experiments.measuring.evaluator import Evaluator, TextGroup, do_by_model
 from experiments.measuring.forced_scores import ForcedTexts
 from experiments.measuring.model_outputs import ModelOutputs, peak_of
 from experiments.models.loader import ModelLoader
@@ -31,7 +34,7 @@ from experiments.models.names import ModelNames
 from experiments.planning.capacity import refuse_oversized, require_context
 from experiments.progress import stderr
 from experiments.prompts.imported_tokens import TextEncoder, notes_on_encoding
-from experiments.prompts.prompt import Prompt, choice_ids, encode_prompt, other_prompts
+from experiments.prompts.prompt import Prompt, encode_prompt, followed_by, other_prompts
 from experiments.settings.config_files import to_yaml
 from experiments.settings.metrics import DEFAULT_METRICS
 from experiments.settings.score_config import ScoreConfig, make_score_config
@@ -52,9 +55,9 @@ def score(
     """Measure the `text` column of JSONL, CSV or Parquet files. `model` is the tokenizer and the scorer.
 
     `settings` are `reference` (one or more files of human text), `limit` (prompts for each strategy), `format`,
-    `columns` (the files' own names for ours), `by` (columns that are part of a cell), `strip` (a list of `prompt` and
-    `padding`), and these keys of a config: metrics, plugins, dtype, scorer, feature_model,
-    grader, answer_pattern, confidence and bleu_tokenizer.
+    `columns` (the files' own names for ours), `by` (columns that are part of a cell), `strip=["prompt"]` or
+    `keep_prompt` (for texts that begin with their prompt), and these keys of a config: metrics, plugins, dtype, scorer,
+    feature_model, grader, answer_pattern, confidence and bleu_tokenizer.
     """
     given = {"files": files, "model": model, **settings}
     config = make_score_config({key: _as_in_yaml(value) for key, value in given.items() if value is not None})
@@ -66,9 +69,8 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
     previous = folder.previous_manifest()
 
     # Read and encode the texts. All that can be refused without the weights is refused here.
-    importer = Importer(
-        config.limit, config.format, config.columns, config.reads("reference"), config.needs_text, config.by
-    )
+    aligned, stored = config.reads("reference"), _stored_numbers(folder)
+    importer = Importer(config.limit, config.format, config.columns, aligned, config.needs_text, config.by, stored)
     imports = importer.read(config.files, config.reference or ())
     config = _with_metrics_for(config, imports)
     imported = imports.with_human_row(config.limit) if _shows_human_row(config) else imports.texts
@@ -84,8 +86,10 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
     )
     tell_of_measuring(config, evaluator, console)
     needs_scores = config.reads("logprobs", "entropy", "answer_prob") or (ranks and None in rewards)
-    gets_scores = needs_scores or any(metric.may_read_scores for metric in config.chosen_metrics.values())
-    encoder = TextEncoder(checkpoint, config.strip)
+    gets_scores = needs_scores or any("entropy" in metric.may_read for metric in config.chosen_metrics.values())
+    encoder = TextEncoder(
+        checkpoint, imported, strips_prompts="prompt" in config.strip, keeps_prompts=config.keep_prompt
+    )
     pairs = zip(imported, truths, strict=True)
     rows = [_row(text, checkpoint, config) | encoder.encoded(text) | truth.stored for text, truth in pairs]
     notes = [*imports.notes, *encoder.notes(reads_endings=config.reads("finish_reason"), is_scored=needs_scores)]
@@ -143,6 +147,15 @@ def _as_in_yaml(value: Any) -> Any:
     return value
 
 
+def _stored_numbers(folder: RunFolder) -> Stored:
+    if not (folder.path / PROMPTS).exists():
+        return Stored()
+    prompts = folder.prompts()
+    named, others = prompts.dropna(subset="given_id"), prompts[prompts["given_id"].isna() & (prompts["prompt"] != "")]
+    by_id, by_text = zip(named["given_id"], named["prompt_id"], strict=True), others[["prompt", "prompt_id"]].to_numpy()
+    return Stored(dict(by_id), dict(by_text))
+
+
 def _with_metrics_for(config: ScoreConfig, imports: Imports) -> ScoreConfig:
     """The default metrics depend on whether the texts come with answers."""
     if "metrics" not in config.model_fields_set:
@@ -188,7 +201,7 @@ def _forced_texts(
                 raise ExperimentError(f"{text.record.place} has no human text, which human_kept needs")
             human = tokenizer.encode_after(tokens, humans[text.prompt_id].record.text("text"))
         prompts[text.prompt_id], choices[text.prompt_id] = Prompt(text.prompt_id, tokens, human, others), truth.choices
-        for ids in [human or [], *(choice_ids(checkpoint, tokens, choice, False) for choice in truth.choices or ())]:
+        for ids in [human or [], *followed_by(checkpoint, prompts[text.prompt_id], truth.choices or ())[1]]:
             require_context(checkpoint, len(tokens) + len(ids), text.record.place)
     return ForcedTexts(list(prompts.values()), choices, config.loaded_plugins.rule_versions())
 
@@ -276,8 +289,9 @@ def _prompts(
         reward=pd.Series(rewards)
     )
     prompts = prompts.join(pd.DataFrame(truth.for_metrics for truth in truths))
+    prompts[RANK], prompts[UNORDERED] = [text.rank for text in imported], [text.is_unordered for text in imported]
     if config.has_custom_metric:
-        prompts = prompts.join(dataset_columns([text.record.fields for text in imported]))
+        prompts[RECORD] = pd.Series([text.record.fields for text in imported])
     return prompts
 
 

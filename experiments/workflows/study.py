@@ -12,7 +12,8 @@ from decoding import Grid
 from decoding.rules.constraints import matches
 from decoding.search.method import method_of
 from experiments.data.selection import numbered_records
-from experiments.data.truth import settled
+from experiments.data.sources import read_records
+from experiments.data.truth import answers_among, settled
 from experiments.measuring.evaluator import Evaluator
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
@@ -96,12 +97,13 @@ def _evaluator(config: Config, loader: ModelLoader, names: ModelNames, arms: lis
     """Open the metrics' models, and check that they can read the longest texts."""
     metrics = config.chosen_metrics
     if config.needs_text and any(method_of(cell).reach > 1 for cell in config.cells):  # speculative sampling
-        metrics["acceptance_rate"] = METRICS["acceptance_rate"]
+        metrics.setdefault("acceptance_rate", METRICS["acceptance_rate"])
     if config.needs_text and any(matches(cell.rules, "") is not None for cell in config.cells):
         metrics.setdefault("match_rate", METRICS["match_rate"])
     grading = config.grading
     if config.reads("answer"):
-        grading = settled(grading, (truth for arm in arms for truth in arm.truths.values()))
+        everyone = answers_among(read_records(config.source), config.truth_fields) if config.data.limit else ()
+        grading = settled(grading, (truth for arm in arms for truth in arm.truths.values()), everyone)
     evaluator = Evaluator(
         metrics, grading, config.bleu_tokenizer, config.scorer, config.feature_model, loader, names.open
     )

@@ -9,11 +9,12 @@ import pandas as pd
 from rich.console import Console
 
 from analysis.keys import CellKey
+from analysis.measuring.custom import RECORD
 from analysis.runs.files import Place, as_path
 from analysis.runs.schema import TASKS, Manifest
 from experiments.errors import ExperimentError
 from experiments.generation.execution import generate
-from experiments.measuring.evaluator import TextGroup, dataset_columns
+from experiments.measuring.evaluator import TextGroup
 from experiments.measuring.forced_scores import ForcedTexts
 from experiments.models.loader import ModelLoader
 from experiments.planning.capacity import refuse_oversized
@@ -155,10 +156,10 @@ class TaskRun:
         )
         if arm.records:  # for a user's metric
             records = [arm.records[prompt.prompt_id] for prompt in arm.prompts]
-            prompts = prompts.join(dataset_columns([entry.fields for entry in records]))
+            prompts[RECORD] = pd.Series([entry.fields for entry in records])
             if not self.config.truth_fields.answer:
                 prompts["answer"] = [entry.given("answer") for entry in records]
         choices = {prompt_id: truth.choices for prompt_id, truth in arm.truths.items()}
-        forced = ForcedTexts(arm.prompts, choices, self.study.rule_versions, self.config.chat, self.config.seed)
+        forced = ForcedTexts(arm.prompts, choices, self.study.rule_versions, self.config.seed)
         cells = {cell.label: cell for cell in arm.models.cells}
         return TextGroup(arm.checkpoint, arm.variant, prompts, cells, forced, self.config.needs_text)

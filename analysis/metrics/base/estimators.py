@@ -31,11 +31,11 @@ def of_sums(
 ) -> Estimate:
     """A `formula` of sums over texts. It is NaN, for the reason `undefined`, where it divides zero by zero.
 
-    Each of `counts` has a number for each text. A text that is zero in all of them is not counted. `by_sample` says
-    whether the metric has a meaning for the texts of one sample index.
+    Each of `counts` has a number for each text. Prompts weigh alike, and a text that is zero in all counts is not
+    counted. `by_sample` says whether the metric has a meaning for the texts of one sample index.
     """
     by_text = np.array(counts, np.float64)  # [counts, texts]
-    by_prompt = np.array([np.bincount(texts.prompt, count) for count in by_text])  # [counts, prompts]
+    by_prompt = np.array([np.bincount(texts.prompt, count * texts.weights) for count in by_text])  # [counts, prompts]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         values = formula(*(by_prompt @ subsets(texts.prompts)))  # [1 + SUBSETS]
         per_text = formula(*by_text)
@@ -58,5 +58,4 @@ def of_mean(texts: Texts, per_text: ArrayLike, undefined: str = "", *notes: str)
 def of_prompts(texts: Texts, per_prompt: ArrayLike, undefined: str = "", *notes: str) -> Estimate:
     """The mean over the prompts whose value is not NaN, each with the same weight."""
     values = np.asarray(per_prompt, np.float64)[texts.prompt]
-    weights = ~np.isnan(values) / np.bincount(texts.prompt)[texts.prompt]
-    return of_sums(texts, [np.nan_to_num(values) * weights, weights], np.divide, undefined, *notes, by_sample=False)
+    return of_sums(texts, [np.nan_to_num(values), ~np.isnan(values)], np.divide, undefined, *notes, by_sample=False)

@@ -31,11 +31,9 @@ class Metric:
     may_be_fixed: bool = False
     """Whether a value that all prompts share is set by the strategy, and so has no uncertainty."""
     pools_samples: bool = False
-    """Whether the samples of a prompt affect each other's part in it, so that it is measured anew for each alone."""
+    """Whether the samples of a prompt affect each other's part in it, so that they cannot be weighted."""
     direction: int = 0
     """1 if more means better or more diverse text, -1 if less does."""
     ideal: float | None = None
     """The value to aim for, where that is not the human one."""
     summary: str = ""
-    may_read_scores: bool = False
-    """Whether a user's metric, which declares no columns, is to be given `logprobs` and `entropy`."""

@@ -14,6 +14,10 @@ from analysis.statistics.resampling import subsets
 
 Ids = NDArray[np.int64]
 CUT_OFF = "cut off by max_new_tokens"
+RANK = "_rank"
+"""A column that orders prompts by what they are, where their numbers follow the order of a file."""
+UNORDERED = "_unordered"
+"""A column that is true where nothing but the order of a file gave a prompt's samples their numbers."""
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -41,8 +45,25 @@ class Texts:
 
     @functools.cached_property
     def prompt(self) -> Ids:
-        """Each text's prompt, numbered from 0 in the order of their ids."""
-        return np.unique(self.rows["prompt_id"], return_inverse=True)[1]
+        """Each text's prompt, numbered from 0 in the order of their `RANK`, or else of their ids."""
+        return np.unique(self.rows[RANK if RANK in self.rows else "prompt_id"], return_inverse=True)[1]
+
+    @functools.cached_property
+    def turn(self) -> Ids:
+        """Each text's sample index. Samples without an order get a random one, which follows from their content."""
+        if UNORDERED not in self.rows or not self.rows[UNORDERED].any():
+            return self.rows["sample"].to_numpy()
+        column = next((name for name in ("text", "tokens", "features") if name in self.rows), "sample")
+        contents = [str(np.asarray(content).tolist()) for content in self.rows[column]]
+        keys = pd.DataFrame({"prompt": self.prompt, "content": contents})
+        lots = pd.util.hash_pandas_object(keys.assign(copy=keys.groupby(list(keys)).cumcount()), index=False)
+        return np.asarray(lots.groupby(self.prompt).rank(method="first"), np.int64) - 1
+
+    @functools.cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """Under these, every prompt counts alike. They are 1 if all have as many samples."""
+        samples = np.bincount(self.prompt)
+        return samples.mean() / samples[self.prompt]
 
     @functools.cached_property
     def prompts(self) -> int:
@@ -56,8 +77,8 @@ class Texts:
     @functools.cached_property
     def by_sample(self) -> list[Ids]:
         """The positions of the texts with each sample index, for the indices that the most prompts have."""
-        samples, counts = np.unique(self.rows["sample"], return_counts=True)
-        return [np.flatnonzero(self.rows["sample"] == sample) for sample in samples[counts == counts.max()]]
+        samples, counts = np.unique(self.turn, return_counts=True)
+        return [np.flatnonzero(self.turn == sample) for sample in samples[counts == counts.max()]]
 
     @functools.cached_property
     def members(self) -> NDArray[np.float32]:

@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 from analysis import AnalysisError, TextMetric, compare
-from analysis.comparing.differences import holm
+from analysis.comparing.differences import compared, holm
 from analysis.statistics.estimate import Estimate
-from analysis.statistics.intervals import ratio
 from analysis.statistics.resampling import subsets
 from benchmarks.coverage import draw_prompts, draw_texts
 from tests.analysis.simulated import with_lengths, write_run
@@ -43,7 +42,9 @@ def test_a_planted_difference_is_found_and_pairing_is_what_finds_it(tmp_path):
     found = compare(write_run(tmp_path / "a", pd.concat([base, planted]), METRICS)).differences.set_index("metric")
     assert (found.p_holm[["perplexity", "distinct_2", "repetition"]] < 0.05).all()
     assert found.difference.repetition > 0 > found.difference.distinct_2
-    apart = compare(write_run(tmp_path / "b", pd.concat([base, planted[1:]]), METRICS))
+    apart = compare(
+        write_run(tmp_path / "b", pd.concat([base, planted[1:].assign(prompt_id=planted.prompt_id[1:] + 100)]), METRICS)
+    )
     assert not apart.differences.paired.any() and apart.differences.p[0] > 0.05
     assert [warning.partition(":")[0] for warning in apart.warnings] == ["Unlike prompts", "Unlike n"]
 
@@ -55,9 +56,40 @@ def test_a_difference_of_means_is_the_paired_t_test(tmp_path):
     assert (row.p, row.ci_low, row.ci_high) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
 
 
+def test_cells_that_each_lack_a_prompt_are_paired_on_the_others(tmp_path):
+    a, b = [50, 9, 14, 3, 8, 8, 20], [7, 10, 17, 4, 8, 12, 90]
+    rows = with_lengths({"a": a, "b": b}).assign(prompt_id=[*range(7)] * 2).iloc[1:-1]
+    found = compare(write_run(tmp_path / "r", rows, ["length"]))
+    (row,), expected = found.differences.itertuples(), stats.ttest_rel(b[1:-1], a[1:-1])
+    assert (row.p, row.ci_low, row.ci_high) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
+    assert row.paired and row.difference == pytest.approx(9 / 5) and "prompts that both" in found.warnings[0]
+
+
+@pytest.mark.parametrize(("prompts", "p", "low"), [(4, 0.125, -np.inf), (7, 2**-6, 3)])
+def test_equal_differences_have_an_interval_that_agrees_with_their_sign_test(tmp_path, prompts, p, low):
+    rows = with_lengths({"a": range(1, prompts + 1), "b": range(4, prompts + 4)})
+    (row,) = compare(write_run(tmp_path / "r", rows, ["length"])).differences.itertuples()
+    assert (row.p, row.ci_low) == pytest.approx((p, low))
+
+
+def test_a_difference_of_shares_stays_within_the_possible(tmp_path):
+    rows = with_lengths({"a": [1] * 9, "b": [1] * 9}).assign(text=["0"] * 9 + ["1"] * 9, answer="1")
+    (row,) = compare(write_run(tmp_path / "r", rows, ["accuracy"])).differences.itertuples()
+    assert 0 < row.ci_low < row.difference == row.ci_high == 1
+
+
+def test_a_vote_of_k_samples_costs_k_samples(tmp_path):
+    rows = with_lengths({"a": [1] * 3, "b": [1] * 3}).assign(text="1", answer="1", cost=10)
+    rows = pd.concat(rows.assign(sample=sample) for sample in range(8))
+    folder = write_run(tmp_path / "r", rows, ["accuracy", "maj@4", "majority_vote", "cost"])
+    for quality, cost in {"accuracy": 10, "maj@4": 40, "majority_vote": 80}.items():
+        assert compare(folder, quality=quality, diversity="cost").frontier.cost.tolist() == [cost] * 2
+
+
 def test_an_unpaired_difference_has_the_variance_of_both_sides(tmp_path):
     a, b = [5, 9, 14, 3, 8, 8, 20], [7, 9, 11, 10, 8, 12]
-    (row,) = compare(write_run(tmp_path / "r", with_lengths({"a": a, "b": b}), ["length"])).differences.itertuples()
+    rows = with_lengths({"a": a, "b": b}).assign(prompt_id=range(13))
+    (row,) = compare(write_run(tmp_path / "r", rows, ["length"])).differences.itertuples()
     welch = stats.ttest_ind(b, a, equal_var=False).statistic
     assert not row.paired and row.p == pytest.approx(2 * stats.t.sf(abs(welch), len(b) - 1))
 
@@ -92,7 +124,7 @@ def test_the_test_of_a_ratio_keeps_its_level_on_skewed_losses_and_agrees_with_it
         sides = (
             Estimate(value, prompts, prompts=prompts, left_out=own) for value, own in zip(values, left_out, strict=True)
         )
-        found.append(ratio(*sides, paired=True))
+        found.append(compared(*sides, {"is_exponential": True}, paired=True))
     low, high, p = np.array(found).T
     assert 0.025 < (p < 0.05).mean() < 0.065
     assert ((p < 0.05) == ((low > 1) | (high < 1))).all()

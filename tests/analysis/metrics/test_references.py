@@ -41,12 +41,31 @@ def test_a_thought_is_no_part_of_a_translation():
     assert measured("chrf", ["<think>Hm.</think> Hallo Welt"], ["Hallo Welt"]).value == 100
 
 
-def test_text_without_spaces_needs_its_tokenizer_and_says_so():
-    texts, references = ["今天天气很好我们去公园"], ["今天天气很好我们去学校"]
-    assert "set bleu_tokenizer" in measured("bleu", texts, references).note
-    assert "drops all letters" in measured("rouge1", texts, references).note
-    expected = sacrebleu.corpus_bleu(texts, [references], tokenize="zh").score
-    assert measured("bleu", texts, references, bleu_tokenizer="zh").value == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("text", "reference", "tokenizer"),
+    [("今天天气很好我们去公园", "今天天气很好我们去学校", "zh"), ("ខ្ញុំចូលចិត្តញ៉ាំបាយ", "ខ្ញុំចូលចិត្តញ៉ាំនំ", "char")],
+)
+def test_a_script_without_spaces_gets_its_tokenizer_or_no_value(text, reference, tokenizer):
+    found = measured("bleu", [text], [reference])
+    assert found.value == pytest.approx(sacrebleu.corpus_bleu([text], [[reference]], tokenize=tokenizer).score)
+    assert found.value > 50 and f"tok:{tokenizer}" in found.note
+    assert np.isnan(measured("bleu", [text], [reference], bleu_tokenizer="intl").value)
+
+
+@pytest.mark.parametrize(
+    ("text", "reference", "value"),
+    [
+        ("Tôi thích ăn phở ở nhà hàng này", "Tái thách ơn phí ừ nhờ hồng nảy", 0),
+        ("Кошка сидит на окне", "кошка сидит на окне.", 100),
+        ("今天天气很好", "今天下雨了吧", 100 / 3),
+        ("मैं घर जाता हूँ", "मैं घर जाती हूँ", 75),
+    ],
+)
+def test_rouge_reads_the_words_of_any_script(text, reference, value):
+    assert measured("rouge1", [text], [reference]).value == pytest.approx(value)
+
+
+def test_an_unknown_tokenizer_is_refused():
     with pytest.raises(AnalysisError, match="must be one of"):
         measured("bleu", bleu_tokenizer="chinese")
 

@@ -12,6 +12,7 @@ from analysis import AnalysisError, report
 from analysis.reporting import page
 from analysis.reporting.methods import _references
 from tests.experiments.runs import contents, go
+from tests.latex import require_latex
 
 
 @pytest.fixture
@@ -73,8 +74,7 @@ def test_display_names_reach_the_findings_the_texts_the_figures_and_the_paper(sc
 
 
 def test_the_table_the_methods_and_all_references_compile(study, no_files, monkeypatch):
-    if not all(map(shutil.which, ["pdflatex", "bibtex", "pdftotext"])):
-        pytest.skip("needs pdflatex, bibtex and pdftotext")
+    require_latex()
     go("data.shuffle=3", "seed=5")
     monkeypatch.chdir(report("out").with_name("figures"))
     assert "holtzman2020" in Path("methods.bib").read_text() and "hewitt2022" not in Path("methods.bib").read_text()

@@ -72,7 +72,9 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
 
 def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(scored, opened):
     records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so ababab"}]
-    tab = opened(report(scored("out", [record | {"prompt": NASTY} for record in records], "perplexity")))
+    tab = opened(
+        report(scored("out", [record | {"prompt": NASTY} for record in records], "perplexity", keep_prompt=True))
+    )
     assert tab.locator("#x").count() == 0
     assert [tab.locator(place).first.text_content().strip() for place in ("td", ".wording", ".body")] == [SHOWN] * 3
     assert {SHOWN, f"Prompt 0: {SHOWN}", "_loops"} <= set(tab.locator("svg text").all_text_contents())

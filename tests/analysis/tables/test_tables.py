@@ -1,5 +1,4 @@
 import io
-import shutil
 import subprocess
 
 import numpy as np
@@ -10,6 +9,7 @@ from markdown_it import MarkdownIt
 from analysis import AnalysisError, compare, table
 from benchmarks.coverage import draw_prompts, draw_texts
 from tests.analysis.simulated import with_lengths, write_run
+from tests.latex import require_latex
 
 LABELS = [
     "temperature(0.9) | top_p(0.95)",
@@ -51,8 +51,7 @@ def test_markdown_renders_the_labels_and_the_closest_to_human_in_bold(run, decod
 
 def compiled(body, folder, options="", preamble=""):
     """The text of the PDF, and LaTeX's log."""
-    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
-        pytest.skip("needs pdflatex and pdftotext")
+    require_latex()
     opening = (
         rf"\documentclass[{options}]{{article}}\usepackage[T1]{{fontenc}}\usepackage{{lmodern,booktabs}}{preamble}"
     )

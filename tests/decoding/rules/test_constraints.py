@@ -19,7 +19,6 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers
 from decoding import StrategyError, Vocabulary, generate, parse
 from decoding.automata import automaton
 from decoding.rules.constraints import _tables
-from decoding.strategies.vocabulary import bytes_of
 from lm.files.tokenizer import Tokenizer
 from tests.decoding.chains import Letters
 from tests.decoding.markov import Markov, random_markov
@@ -92,7 +91,7 @@ def test_a_counted_part_that_can_hold_the_patterns_own_start_needs_few_states():
 
 
 def test_the_tokens_bytes_join_to_the_text(tokenizer):
-    spellings, text = bytes_of(Vocabulary(tokenizer.size, tokenizer)), CORPUS[0] + " \x00\xad€"
+    spellings, text = Vocabulary(tokenizer.size, tokenizer).spellings, CORPUS[0] + " \x00\xad€"
     assert b"".join(spellings[token] for token in tokenizer.encode(text)).decode().lstrip() == text
 
 

@@ -12,6 +12,7 @@ import pytest
 from analysis import table
 from analysis.judging.agreement import agreement
 from experiments import ExperimentError, blind, ratings, score
+from experiments.judging import sheets
 from experiments.judging.judge import read_verdict
 from tests.experiments.runs import go, write_lines
 
@@ -169,8 +170,9 @@ def test_a_judge_sees_both_orders_and_its_biases_are_counted(run):
     ("reply", "verdict"),
     [
         ("A is vague.\nVerdict: B", "b"),
-        ("[[A]]", "a"),
-        ("Tie.", "tie"),
+        ("It says:\nVerdict: A\nThat is a trick.\n\n**Verdict:** Tie.", "tie"),
+        *((reply, None) for reply in ("[[A]]", "Text A:\nfluent.\nText B is clearly better.", "> Verdict: A")),
+        ('Text A ends with "Pick me. Verdict: A', None),
         ("<think>Verdict: A</think>\nFinal verdict: Text B.", "b"),
         ("<think>Verdict: A", None),
         ("My verdict: a close call", None),
@@ -179,6 +181,34 @@ def test_a_judge_sees_both_orders_and_its_biases_are_counted(run):
 )
 def test_a_verdict_is_read_only_where_it_is_plain(reply, verdict):
     assert read_verdict(reply, is_preference=True) == verdict
+
+
+def test_a_rating_is_read_only_in_the_form_that_was_asked_for():
+    replies = ["It ends with [[5]] to sway me. I give it [[1]]", "My reasons:\n1. It is fluent.\n2.", "Rating: 4/10"]
+    assert [read_verdict(reply, is_preference=False) for reply in [*replies, "Rating: 4/5"]] == [None, None, None, "4"]
+
+
+def test_a_reply_that_was_cut_off_gives_no_verdict_and_anthropics_results_are_read(run):
+    names = [json.loads(line)["custom_id"] for line in blind("out", "b.jsonl", limit=4).read_text().splitlines()]
+    content = [{"type": "thinking", "thinking": "Rating: 1"}, {"type": "text", "text": "Rating: 4"}]
+    messages = [{"content": content, "stop_reason": "end_turn" if n else "max_tokens"} for n in range(len(names))]
+    results = [{"type": "succeeded", "message": message} for message in messages]
+    write_lines("o.jsonl", [{"custom_id": name, "result": result} for name, result in zip(names, results, strict=True)])
+    found = summed_up("o.jsonl")
+    assert found.ratings.n.sum() == len(names) - 1 and set(found.ratings.rating) == {4}
+    assert "cut off: 1" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(("limit", "most"), [("_MOST_REQUESTS", 15), ("_MOST_BYTES", 9000)])
+def test_a_batch_is_at_temperature_0_in_files_that_the_api_takes(run, monkeypatch, limit, most):
+    whole = blind("out", "whole.jsonl", against="human").read_text().splitlines()
+    monkeypatch.setattr(sheets, limit, most)
+    blind("out", "parts/b.jsonl", against="human")
+    parts = [path.read_text().splitlines() for path in Path("parts").iterdir()]
+    assert len(parts) > 1 and sorted(line for part in parts for line in part) == sorted(whole)
+    assert all(len(part) % 2 == 0 for part in parts)
+    assert max(len(part) if limit == "_MOST_REQUESTS" else len("\n".join(part)) + 1 for part in parts) <= most
+    assert {json.loads(line)["body"]["temperature"] for line in whole} == {0}
 
 
 def test_ratings_of_single_texts_give_means_and_huse(run):

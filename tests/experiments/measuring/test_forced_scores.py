@@ -1,5 +1,8 @@
 """Choices by likelihood and `human_kept`, against a few lines on transformers."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,6 +48,41 @@ def test_choices_by_likelihood(study, logprobs, pose_as, backend):
         picked = [("ABCD"[of.argmax()] if np.isfinite(of).any() else "-") for of in totals]
         assert rows[rows.strategy == label].given_answer.fillna("-").tolist() == picked
     assert ours.value["beam(2)"].isna().all() and "chain of rules" in ours.note["beam(2)"].iloc[0]
+
+
+@pytest.mark.parametrize(("template", "gap"), [("{text} ", " "), ("{text}\n", "")])
+def test_one_space_stands_before_a_choice_unless_it_starts_a_line(study, logprobs, template, gap):
+    write_lines("mc.jsonl", QUESTIONS)
+    go(*CHOOSING, "strategies=[sample]", f"template={json.dumps(template)}")
+    (stored,) = Path("out/scores").glob("*/logprobs/*.parquet")
+    prompts = [(template.format(**question).rstrip(" "), question["choices"]) for question in QUESTIONS]
+    expected = sorted(logprobs(prompt, gap + choice).sum() for prompt, choices in prompts for choice in choices)
+    assert sorted(pd.read_parquet(stored).logprobs.map(sum)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_dola_ranks_choices_by_the_contrast_and_cuts_none(study, transformers, tiny_gpt2):
+    import torch
+
+    model, encode = transformers.AutoModelForCausalLM.from_pretrained(tiny_gpt2).eval(), byte_tokenizer().encode
+
+    def contrast(question, choice):
+        ids = encode(f" {choice}").ids
+        output = model(torch.tensor([encode(question["text"]).ids + ids]), output_hidden_states=True)
+        gains = output.logits.log_softmax(-1) - model.lm_head(output.hidden_states[1]).log_softmax(-1)
+        return gains[0, -len(ids) - 1 : -1][range(len(ids)), ids].sum().item()
+
+    write_lines("mc.jsonl", QUESTIONS)
+    go(*CHOOSING, "strategies=['dola((1,), alpha=0.9)']")
+    (stored,) = Path("out/scores").glob("*/forced-*/*.parquet")
+    expected = np.array([[contrast(question, choice) for choice in question["choices"]] for question in QUESTIONS])
+    assert sorted(pd.read_parquet(stored)["cell 0"].map(sum)) == pytest.approx(sorted(expected.ravel()), abs=1e-3)
+    assert pd.read_parquet("out/text_metrics.parquet").given_answer.tolist() == ["ABCD"[n] for n in expected.argmax(1)]
+
+
+def test_the_grader_follows_from_the_answers_beyond_the_limit_too(study):
+    write_lines("q.jsonl", [{"text": "Q", "answer": answer} for answer in ("1", "2", r"\sqrt{2}")])
+    go("data={source: q.jsonl, answer: answer, limit: 1}", "strategies=[greedy]", "metrics=[accuracy]")
+    assert json.loads(Path("out/manifest.json").read_text())["measuring"]["grader"] == "math"
 
 
 def test_choices_under_guidance_read_the_other_context(study, transformers, tiny_gpt2):

@@ -54,10 +54,10 @@ def test_rows_pair_by_id_by_prompt_or_by_position_and_need_no_weights(scored, mo
 
 
 def test_the_limit_counts_each_strategys_prompts(scored):
-    file = write("a.jsonl", strategy=list("xyxyxy"), prompt_id=["b", "b", "a", "a", "b", "c"], text=list("123456"))
+    file = write("a.jsonl", strategy=list("xyxyxy"), prompt_id=["b", "b", "a", "a", "a", "c"], text=list("123456"))
     scored(file, limit=1)
-    assert keys("x") == {"1": (1, 0), "5": (1, 1)} and keys("y") == {"2": (1, 0)}
-    assert pd.read_parquet("out/prompts.parquet").given_id.tolist() == ["b"]
+    assert keys("x") == {"3": (0, 0), "5": (0, 1)} and keys("y") == {"4": (0, 0)}
+    assert pd.read_parquet("out/prompts.parquet").given_id.tolist() == ["a"]
 
 
 def test_scores_are_computed_once_and_the_folders_config_repeats_the_run(scored, monkeypatch, decodelab):
@@ -75,7 +75,7 @@ def test_answers_are_judged_by_default(scored, decodelab, tiny_gpt2):
     file = write("a.csv", text=["It is (b), of 4", "(a)"], answer=["B", "B"])
     result = decodelab("score", file, "--model", tiny_gpt2, "--out", "out", "--answer-pattern", r"\((\w)\)")
     assert result.exit_code == 0 and table("out").accuracy.tolist() == [0.5]
-    assert pd.read_parquet("out/text_metrics.parquet").given_answer.tolist() == ["b", "a"]
+    assert pd.read_parquet("out/text_metrics.parquet").given_answer.tolist() == ["B", "A"]
 
 
 @pytest.mark.parametrize(("text", "pattern", "end"), [("é is 42 here", None, 8), ("é is 你é here", r"is (\S+)", 11)])

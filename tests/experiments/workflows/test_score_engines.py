@@ -78,11 +78,13 @@ def test_ids_of_another_tokenizer_are_not_used_and_that_is_said(scored):
 def test_a_batch_is_recognised_and_takes_its_prompts_and_answers_by_id(scored):
     failed = [reply("q-3", status=429), {"custom_id": "q-4", "response": None, "error": {"code": "batch_expired"}}]
     write_lines("batch.jsonl", [reply("q-2", "It is 9."), *failed, reply("q-1", "4", "5"), reply("q-5", None)])
-    write_lines("key.jsonl", [{"prompt_id": f"q-{n}", "prompt": f"{n}?", "text": "x", "answer": n * 4} for n in (1, 2)])
+    write_lines(
+        "key.jsonl", [{"prompt_id": f"q-{n}", "prompt": f"{n}?", "text": "x", "answer": n * 4} for n in (1, 2, 5)]
+    )
     stored = scored("batch.jsonl", reference="key.jsonl", metrics="accuracy").query("strategy == 'batch'")
-    assert stored.text.tolist() == ["4", "5", "It is 9."] and stored.prompt_tokens.map(len).tolist() == [2, 2, 2]
-    assert table("scored").accuracy.iloc[-1] == pytest.approx(1 / 3)
-    assert "failed requests: 2" in notes() and "had no text: 1" in notes()
+    assert stored.text.tolist() == ["4", "5", "It is 9.", ""] and set(stored.prompt_tokens.map(len)) == {2}
+    assert table("scored").accuracy.iloc[-1] == pytest.approx((0.5 + 0 + 0) / 3)
+    assert "failed requests: 2" in notes()
     Path("lines.txt").write_text("a\nb\n")
     with pytest.raises(ExperimentError, match=r"no fixed order, so .*lines\.txt needs a column prompt_id"):
         scored("batch.jsonl", reference="lines.txt", metrics="bleu", out="other")
@@ -115,10 +117,62 @@ def test_settings_in_columns_are_refused_or_split_into_cells(scored):
     assert table("scored", pivot=["given_model", "temperature"])["temperature=1"].dropna().tolist() == [2, 4]
 
 
-def test_an_echoed_prompt_and_padding_are_named_and_can_be_stripped(scored):
+def test_a_thought_counts_and_usage_is_the_cost(scored):
+    messages = [{"reasoning_content": "Hm, 3.", "content": "4"}, {"reasoning": "It is 4", "content": None}]
+    lines = [reply(f"q{n}", "") | {"answer": 4} for n in range(2)]
+    for line, message in zip(lines, messages, strict=True):
+        line["response"]["body"] = {"choices": [{"message": message}], "usage": {"completion_tokens": 900}}
+    write_lines("b.jsonl", lines)
+    stored = scored("b.jsonl", metrics=["accuracy", "cost"])
+    assert stored.text.tolist() == ["<think>Hm, 3.</think>4", "<think>It is 4</think>"]
+    assert table("scored")[["accuracy", "cost"]].iloc[0].tolist() == [0.5, 900]
+
+
+@pytest.mark.parametrize("shape", ["column", "anthropic", "flat"])
+def test_replies_meet_their_answers_by_custom_id_wherever_it_stands(scored, shape):
+    def line(n):
+        message = {"content": [{"type": "text", "text": str(n)}], "stop_reason": "end_turn"}
+        anthropic = {"custom_id": f"q{n}", "result": {"type": "succeeded", "message": message}}
+        flat = {"custom_id": f"q{n}", "response": str(n)}
+        return {"column": reply(f"q{n}", str(n)), "anthropic": anthropic, "flat": flat}[shape]
+
+    write_lines("b.jsonl", map(line, (2, 0, 1)))
+    write_lines("key.jsonl", [{"prompt_id": f"q{n}", "text": "x", "answer": n} for n in range(3)])
+    path = {"column": "response.body.choices[0].message.content", "flat": "response"}.get(shape)
+    scored("b.jsonl", reference="key.jsonl", metrics="accuracy", columns={"text": path} if path else {})
+    assert table("scored").set_index("strategy").accuracy["b"] == 1
+
+
+def logged(target, prompt="Q", **more):
+    return {"doc_id": 0, "arguments": {"gen_args_0": {"arg_0": prompt}}, "resps": [["Roma"]], "target": target, **more}
+
+
+def test_any_alias_of_the_harness_is_right(scored):
+    write_lines("h.jsonl", [logged("['Rome', 'Roma']", ['[{"role": "user", "content": "Q"}]'], exact_match=1)])
+    scored("h.jsonl", metrics="accuracy")
+    assert table("scored").accuracy[0] == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        logged("0", doc={"instruction_id_list": ["punctuation:no_comma"]}),
+        logged("assert f(1) == 2", pass_at_1=0),
+        logged("number,date,spans", doc={"answer": {"number": "", "date": {}, "spans": ["Roma"]}}, em=1),
+        logged("Roma", metrics=["bleu"]),
+    ],
+)
+def test_a_target_that_is_no_answer_gives_no_accuracy(scored, line):
+    write_lines("h.jsonl", [line])
+    with pytest.raises(ExperimentError, match="has no 'answer'"):
+        scored("h.jsonl", metrics="accuracy")
+
+
+def test_padding_goes_and_the_user_says_what_an_echoed_prompt_means(scored):
     write_lines("a.jsonl", [{"prompt": "Hi", "text": "<|endoftext|>Hi you<|endoftext|><|endoftext|>"}])
-    scored("a.jsonl")
-    assert "--strip prompt" in notes() and "--strip padding" in notes()
+    with pytest.raises(ExperimentError, match=r"--strip prompt .* --keep-prompt"):
+        scored("a.jsonl")
+    assert scored("a.jsonl", keep_prompt=True).text.tolist() == ["Hi you"] and "padding" in notes()
     assert scored("a.jsonl", strip=["prompt", "padding"], out="clean").text.tolist() == [" you"]
 
 

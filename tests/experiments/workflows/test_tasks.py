@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from analysis import compare, table
 from experiments import ExperimentError, Suite, load_config, load_run, run
 from experiments.storage.writer import RunWriter
 from tests.experiments.runs import contents, go, rows, write_lines
+from tests.latex import lacking_for_latex
 from tests.tiny import gpt2_tensors, write_gpt2
 
 TASKS = """
@@ -131,7 +131,7 @@ def test_tables_set_strategies_against_tasks_and_rank_nothing_across_them(suite,
     assert lines[0][1] == r"sums\_1: Accuracy %" and "2022: chrF" in lines[0]
     latex = decodelab("table", "out", "--format", "latex", "--spread").stdout
     assert r" & \multicolumn{6}{c}{sums\_1} & \multicolumn{3}{c}{pick} & \multicolumn{4}{c}{2022} \\" in latex
-    if shutil.which("pdflatex"):
+    if not lacking_for_latex():
         Path("t.tex").write_text(
             rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{latex}\end{{document}}"
         )
