@@ -73,11 +73,15 @@ class Checkpoint:
         start = ids if ids == self.start_ids else self.tokenizer.start_ids
         return self.tokenizer.decode(ids[len(start) :] if ids[: len(start)] == start else ids)
 
+    def dtype(self, asked: str) -> str:
+        """`auto` is `bfloat16` on an accelerator if the family bears it, and otherwise `float32`."""
+        return resolve_dtype(asked, self.family.bears_bfloat16)
+
     def weight_bytes(self, dtype: str) -> int:
-        weights = weight_shapes(self.architecture, resolve_dtype(dtype)).values()
+        weights = weight_shapes(self.architecture, self.dtype(dtype)).values()
         return sum(weight.size * weight.dtype.itemsize for weight in weights)
 
     def load(self, dtype: str = "auto", placement: Placement | None = None) -> Transformer:
-        """Read the weights as `float32` or `bfloat16`. `auto` is the first on CPU and the second on accelerators."""
+        """Read the weights as `float32` or `bfloat16`."""
         placement = placement or Placement.fitting(self.weight_bytes(dtype))
-        return assemble(self.architecture, self.weights.read(resolve_dtype(dtype), placement), placement)
+        return assemble(self.architecture, self.weights.read(self.dtype(dtype), placement), placement)

@@ -1,8 +1,10 @@
-"""Lists what users' programs can depend on. Run as a module, it writes the list that the tests hold us to."""
+"""Lists the names that the manual shows. Run as a module, it writes the list that the tests hold us to."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
+import re
 import typing
 from pathlib import Path
 
@@ -55,6 +57,21 @@ def names():
                 yield full + (signature(value) if inspect.isfunction(value) else "")
 
 
+@functools.cache
+def shown_code():
+    root = Path(__file__).parents[1]
+    pages = [page for page in root.glob("docs/*.md") if page.stem not in ("architecture", "development")]
+    manual = "".join(page.read_text(encoding="utf-8") for page in [root / "README.md", *pages])
+    return " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
+
+
+def is_shown(line):
+    """A member must stand as an attribute, a call, a setting or a name by itself."""
+    *owners, name = re.match(r"[\w.]+", line)[0].split(".")
+    pattern = rf"\.{name}\b|`{name}[`(]|def {name}\(|\b{name} = " if owners[-1][0].isupper() else rf"\b{name}\b"
+    return re.search(pattern, shown_code())
+
+
 def flags(name, command):
     for own, sub in sorted(getattr(command, "commands", {}).items()):
         yield from flags(f"{name} {own}", sub)
@@ -80,7 +97,7 @@ def keys(prefix, section):
 
 def surface():
     return [
-        *names(),
+        *filter(is_shown, names()),
         *flags("decodelab", typer.main.get_command(app)),
         *keys("run config: ", Config),
         *keys("score config: ", ScoreConfig),

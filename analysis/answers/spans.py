@@ -42,6 +42,14 @@ def reply_in(text: str, prompt: str = "") -> Reply:
     return Reply(text[start : end.start() if end else None], start)
 
 
+def thought_length(text: str, prompt: str) -> int | None:
+    """Of the thought that a continuation starts in or with, through its closing tag. None if that never comes."""
+    if not (leaves_a_thought_open(prompt) or THOUGHT_OPENS.match(text.lstrip())):
+        return 0
+    closing = THOUGHT_CLOSES.search(text)
+    return closing.end() if closing else None
+
+
 def leaves_a_thought_open(prompt: str) -> bool:
     """A chat template or a prefill may open the thought. A tag inside a sentence is an instruction about it."""
     *_, opening = None, *THOUGHT_OPENS.finditer(prompt)

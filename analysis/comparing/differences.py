@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import CELL, HUMAN, KEY
 from analysis.runs.display import spelled_among
-from analysis.runs.results import Results, are_related, most_alike
+from analysis.runs.results import Results, are_comparable, are_related, most_alike
 from analysis.runs.tasks import ByTask
 from analysis.statistics.estimate import Estimate
 from analysis.statistics.intervals import Difference, difference
@@ -30,7 +30,7 @@ def differences(results: Results, baseline: str | None) -> pd.DataFrame:
             if first is None or second is None or np.isnan(first["value"] - second["value"]):
                 continue
             own, other, paired = on_shared_prompts(results, first, second)
-            low, high, p = compared(own, other, first, paired)
+            low, high, p = compared(own, other, first, paired) if are_comparable(first, second) else Difference()
             ratios = [np.nan] * len(RATIO)
             if first["is_exponential"]:
                 ratios = [own.value / other.value, low, high]

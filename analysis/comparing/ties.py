@@ -8,7 +8,7 @@ import pandas as pd
 
 from analysis.comparing.differences import are_paired, compared, on_shared_prompts
 from analysis.keys import HUMAN
-from analysis.runs.results import Results
+from analysis.runs.results import Results, are_comparable
 from analysis.statistics.estimate import Estimate
 from analysis.statistics.intervals import LEVEL
 
@@ -50,6 +50,8 @@ def leading(results: Results) -> "pd.Series[bool]":
 
 def _p_of_as_near(results: Results, row: Any, nearest: Any, human: Any) -> float:
     """To be farther from human text, a value must lie beyond both the nearest one and its mirror image."""
+    if not are_comparable(row, nearest):
+        return 1.0
     own, other, paired = on_shared_prompts(results, row, nearest)
     p = compared(own, other, row, paired).p
     if human is None:

@@ -14,6 +14,7 @@ from analysis.errors import AnalysisError
 from analysis.metrics.base.estimators import of_corpus, of_mean
 from analysis.metrics.base.metric import Metric
 from analysis.metrics.base.texts import RANK, UNORDERED, Texts
+from analysis.metrics.trace import UNSURE_ENDING
 from analysis.runs.schema import GENERATION_COLUMNS
 from analysis.statistics.estimate import Estimate
 
@@ -101,7 +102,7 @@ class CorpusMetric(CustomMetric):
 
 def _rows(texts: Texts) -> pd.DataFrame:
     """With the dataset's fields as columns, but for those that have the name of one of ours."""
-    rows = texts.rows.drop(columns=[RECORD, RANK, UNORDERED], errors="ignore")
+    rows = texts.rows.drop(columns=[RECORD, RANK, UNORDERED, UNSURE_ENDING], errors="ignore")
     if RECORD not in texts.rows:
         return rows
     fields = pd.DataFrame(list(texts.rows[RECORD]), texts.rows.index, dtype=object).infer_objects()

@@ -8,6 +8,8 @@ from analysis.statistics.estimate import Estimate
 from analysis.statistics.resampling import Values
 
 NO_TOKENS = "there are no tokens"
+UNSURE_ENDING = "_unsure_ending"
+"""A column that is true where another engine has one word for both kinds of ending."""
 
 
 def length(texts: Texts) -> Estimate:
@@ -17,6 +19,9 @@ def length(texts: Texts) -> Estimate:
 
 def eos_rate(texts: Texts) -> Estimate:
     """The share of texts that the model ended with an end-of-sequence id."""
+    if UNSURE_ENDING in texts.rows and (unsure := int(texts.rows[UNSURE_ENDING].sum())):
+        reason = "end with 'stop', which may be the end of the text or a stop string. Give their tokens, or eos"
+        return Estimate.missing(len(texts), texts.note(unsure, reason))
     return of_mean(texts, texts.rows["finish_reason"] == "eos")
 
 

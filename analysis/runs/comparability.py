@@ -10,6 +10,9 @@ from analysis.keys import ARM, HUMAN, KEY
 from analysis.runs.schema import Manifest
 
 UNLIKE_PROMPTS = "Unlike prompts: the cells do not all have the same ones."
+DEPENDS_ON_N = r"self_bleu\d|(?:distinct|singleton)_\d|zipf|mauve"
+ALIKE = 1.25
+"""The most by which the numbers of texts may differ where those metrics are compared."""
 # Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
 _LENGTH_TOLERANCE = 1.1
 _MOST_EXAMPLES = 6
@@ -22,6 +25,7 @@ def warnings_about(estimates: pd.DataFrame, manifests: Sequence[Manifest]) -> li
     return [
         *_unlike_prompts(cells),
         *_unlike_amounts(generated),
+        *_unlike_humans(estimates),
         *_unlike_metrics(estimates),
         *_unlike_scorers(estimates),
         *_unlike_models(manifests),
@@ -48,6 +52,13 @@ def _unlike_amounts(cells: pd.DataFrame) -> Iterator[str]:
     lengths = cells["cap"].fillna(cells["reach"]).astype(int)
     if cells["cap"].nunique() > 1 or lengths.max() > _LENGTH_TOLERANCE * lengths.min():
         yield f"Unlike lengths, in tokens: {_examples(cells, lengths)}. Most metrics depend on length."
+
+
+def _unlike_humans(estimates: pd.DataFrame) -> Iterator[str]:
+    pooled = estimates[estimates["metric"].str.fullmatch(DEPENDS_ON_N)]
+    pairs = pooled[pooled["strategy"] != HUMAN].merge(pooled[pooled["strategy"] == HUMAN], on=["run", *ARM, "measure"])
+    if names := list(pairs["measure"][pairs["n_x"] > ALIKE * pairs["n_y"]].unique()):
+        yield f"Not set against human text, of which there is less: {', '.join(names)}."
 
 
 def _unlike_metrics(estimates: pd.DataFrame) -> Iterator[str]:
@@ -83,6 +94,7 @@ def _unlike_measuring(manifests: Sequence[Manifest]) -> Iterator[str]:
 
 
 def _leaks(manifests: Sequence[Manifest]) -> Iterator[str]:
+    """Only earlier folders have any."""
     if leaked := max(
         (arm.get("leaked", 0) for manifest in manifests for arm in manifest.get("prompts", ())), default=0
     ):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import ARM, CELL, HUMAN, KEY
-from analysis.runs.comparability import warnings_about
+from analysis.runs.comparability import ALIKE, DEPENDS_ON_N, warnings_about
 from analysis.runs.display import Display
 from analysis.runs.files import Place
 from analysis.runs.folder import RunFolder, as_in_csv
@@ -174,7 +175,7 @@ class Results:
     def human_for(self, estimate: Any) -> "pd.Series[Any] | None":
         """The human value to set an estimate against: of its model and variant, and of its run or its prompts."""
         rows = self._humans.get((estimate["measure"], estimate["model"], estimate["variant"]), [])
-        rows = [row for row in rows if are_related(row, estimate)]
+        rows = [row for row in rows if are_related(row, estimate) and are_comparable(row, estimate)]
         return most_alike(rows, estimate) if rows else None
 
     def target(self, estimate: Any) -> float:
@@ -208,6 +209,12 @@ class Results:
 def are_related(first: Any, second: Any) -> bool:
     """Whether two estimates are of one run, or of the same prompts."""
     return first["run"] == second["run"] or all(first[key] == second[key] for key in ("prompt_ids", "prompt_texts"))
+
+
+def are_comparable(first: Any, second: Any) -> bool:
+    """A metric that compares texts with each other changes with their number, and would pass that off as a finding."""
+    sizes = first["n"], second["n"]
+    return not re.fullmatch(DEPENDS_ON_N, first["metric"]) or max(sizes) <= ALIKE * min(sizes)
 
 
 def most_alike(candidates: Sequence[Any], cell: Any) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -69,28 +70,17 @@ def compiled(pattern: str | None = None, schema: str | None = None) -> Automaton
     request = json.dumps({"pattern": pattern, "schema": schema, "most_states": MOST_STATES, "seconds": _SECONDS})
     command = [sys.executable, "-P", str(Path(__file__).with_name("compiler.py"))]
     process = subprocess.run(command, input=request, capture_output=True, text=True)
-    if process.returncode:
+    if process.stderr.startswith("Timeout") or (hasattr(signal, "SIGPROF") and process.returncode == -signal.SIGPROF):
         raise StrategyError(
             f"its automaton was not built within {_SECONDS} seconds. The limit is {MOST_STATES:,} states"
         )
+    if process.returncode:
+        cause = process.stderr.strip().rpartition("\n")[2][:200] or "it may have run out of memory"
+        raise StrategyError(f"the process that builds its automaton ended with status {process.returncode}: {cause}")
     result = json.loads(process.stdout)
     if error := result.get("error"):
         raise StrategyError(next((cause for sign, cause in _CAUSES.items() if sign in error), error[:200]))
     return _trimmed(**result)
-
-
-def between(opening: str, closing: str) -> Automaton:
-    """It is in a final state while the text's last `opening` has no `closing` after it."""
-    tags = opening.encode(), closing.encode()
-    # A state is the tag that is awaited, and how many of its bytes the text ends with.
-    states = [(side, count) for side, tag in enumerate(tags) for count in range(len(tag))]
-    following = np.zeros((1 + len(states), 256), np.int32)
-    for number, (side, count) in enumerate(states, START):
-        for byte in range(256):
-            seen = tags[side][:count] + bytes([byte])
-            matched = max(length for length in range(count + 2) if seen.endswith(tags[side][:length]))
-            following[number, byte] = START + states.index((1 - side, 0) if seen == tags[side] else (side, matched))
-    return Automaton(following, np.array([False, *(side == 1 for side, _ in states)]))
 
 
 def _without_anchor(pattern: str) -> str:

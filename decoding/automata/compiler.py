@@ -3,6 +3,7 @@
 A short pattern can need billions of states, and the library has no limit. A process can be ended.
 """
 
+import faulthandler
 import json
 import signal
 import sys
@@ -33,8 +34,11 @@ def automaton_of(pattern: str | None, schema: str | None, most_states: int) -> d
 
 if __name__ == "__main__":
     request = json.load(sys.stdin)
-    # The signal ends the process. It counts processor time, so a busy machine does not make a pattern too large.
-    signal.setitimer(signal.ITIMER_PROF, request.pop("seconds"))
+    if hasattr(signal, "setitimer"):
+        # The signal ends the process. It counts processor time, so a busy machine does not make a pattern too large.
+        signal.setitimer(signal.ITIMER_PROF, request.pop("seconds"))
+    else:  # Windows
+        faulthandler.dump_traceback_later(request.pop("seconds"), exit=True)
     try:
         result = automaton_of(**request)
     except (ValueError, TypeError, ImportError) as error:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import json
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, UInt8
 
-from decoding.automata import automaton
+from decoding.automata import automaton, thoughts
 from decoding.automata.automaton import DEAD, START, Automaton, Spellings
 from decoding.automata.schemas import enforceable
 from decoding.errors import StrategyError
@@ -29,6 +30,11 @@ class _Constraint(TokenFollower):
     def automaton(self) -> Automaton:
         raise NotImplementedError
 
+    @property
+    def waits_for_thoughts(self) -> bool:
+        """It starts after a thought that the prompt opened, unless it says itself how that ends."""
+        return not any(closing in self.label for _, closing in (*thoughts.USUAL_TAGS, *thoughts.OWN_TAGS))
+
     def objection(self, earlier: Rule) -> str | None:
         if isinstance(earlier, _Constraint | ThinkingBudget):
             return "a text can follow only one of them"
@@ -37,7 +43,7 @@ class _Constraint(TokenFollower):
         return None
 
     def bind(self, vocabulary: Vocabulary) -> Rule:
-        return _Masks(_tables(vocabulary, self.automaton))
+        return _Masks(_tables(vocabulary, self.automaton, self.waits_for_thoughts))
 
 
 class Regex(_Constraint):
@@ -102,9 +108,16 @@ class ThinkingBudget(TokenFollower):
         return _Closer(self.tokens, _thought_tables(vocabulary, self.opening, self.closing))
 
 
-def matches(rules: tuple[Rule, ...], text: str) -> bool | None:
-    """Whether `text` is a whole match of the chain's pattern or schema. None if it has neither."""
-    return next((rule.automaton.matches(text) for rule in rules if isinstance(rule, _Constraint)), None)
+def matches(rules: tuple[Rule, ...], text: str, thought: int | None = 0) -> bool | None:
+    """Whether `text` is a whole match of the chain's pattern or schema. None if it has neither.
+
+    `thought` is the length of a thought that the text starts with, or None if that never ends.
+    """
+    for rule in (rule for rule in rules if isinstance(rule, _Constraint)):
+        if not rule.waits_for_thoughts:
+            return rule.automaton.matches(text)
+        return thought is not None and rule.automaton.matches(text[thought:])
+    return None
 
 
 class _Tables(NamedTuple):
@@ -116,6 +129,10 @@ class _Tables(NamedTuple):
     joined: UInt8[Array, "bytes"]
     starts: Int[Array, "vocab"]
     lengths: Int[Array, "vocab"]
+    in_prompt: UInt8[Array, "prompt_states vocab"]
+    """Where each token of the prompt leads an automaton that looks for an open thought."""
+    first: Int[Array, "prompt_states"]
+    """For each of its states, the one in which the text starts."""
 
 
 class _Masks(TokenFollower):
@@ -126,7 +143,7 @@ class _Masks(TokenFollower):
     def start(self, context: Context) -> Array:
         if not context.eos_ids.size:
             raise StrategyError("a pattern or a schema needs a model with an end-of-sequence id")
-        return jnp.int32(START)
+        return self.tables.arrays.first[_after_prompt(self.tables.arrays.in_prompt, context)]
 
     def apply(self, logits: Logits, state: Any, context: Context) -> Logits:
         tables = self.tables.arrays
@@ -142,56 +159,92 @@ class _Masks(TokenFollower):
 class _ThoughtTables(NamedTuple):
     following: Int[Array, "states vocab"]
     is_open: Bool[Array, "states"]
-    closing: Int[Array, "tokens"]
+    closing: Int[Array, "states"]
+    """The token that goes on with the closing tag."""
 
 
 class _Closer(TokenFollower):
-    """Its state is the automaton's, the tokens that were thought, and how many of the closing ones were forced."""
+    """Its state is the automaton's, and the tokens that were thought."""
 
     budget: int
     tables: Shared
 
     def start(self, context: Context) -> Any:
-        def read(position: Array, state: Array) -> Array:
-            return self.tables.arrays.following[state, context.tokens[position]]
-
-        return lax.fori_loop(0, context.prompt_length, read, jnp.int32(START)), jnp.int32(0), jnp.int32(0)
+        return _after_prompt(self.tables.arrays.following, context), jnp.int32(0)
 
     def apply(self, logits: Logits, state: Any, context: Context) -> Logits:
-        place, thought, forced = state
-        only = jnp.full_like(logits, -jnp.inf).at[self.tables.arrays.closing[forced]].set(0)
+        place, thought = state
+        only = jnp.full_like(logits, -jnp.inf).at[self.tables.arrays.closing[place]].set(0)
         return jnp.where(self.tables.arrays.is_open[place] & (thought >= self.budget), only, logits)
 
     def update(self, state: Any, draw: Draw, context: Context) -> Any:
-        (place, thought, forced), tables = state, self.tables.arrays
-        forced = jnp.where(tables.is_open[place] & (thought >= self.budget), forced + 1, 0) % tables.closing.size
-        return tables.following[place, draw.token], thought + tables.is_open[place], forced
+        (place, thought), tables = state, self.tables.arrays
+        return tables.following[place, draw.token], thought + tables.is_open[place]
+
+
+def _after_prompt(following: Array, context: Context) -> Array:
+    def read(position: Array, state: Array) -> Array:
+        return following[state, context.tokens[position]].astype(jnp.int32)
+
+    return lax.fori_loop(0, context.prompt_length, read, jnp.int32(START))
 
 
 @functools.lru_cache(maxsize=32)
-def _tables(vocabulary: Vocabulary, pattern: Automaton) -> Shared:
-    spellings, numbers = Spellings(vocabulary.spellings), dict[bytes, int]()
-    masks = (np.packbits(spellings.states_after(pattern, state) != DEAD) for state in range(len(pattern.following)))
+def _tables(vocabulary: Vocabulary, pattern: Automaton, waits_for_thoughts: bool = True) -> Shared:
+    tags, in_prompt, is_open = _prompt_tables(vocabulary)
+    whole, own = thoughts.after_a_thought(pattern, tags), len(pattern.following)
+    # Of the special tokens only a closing tag can be drawn, and only in a thought.
+    closings = {closing for _, closing in tags}
+    pairs = zip(vocabulary.spellings, vocabulary.texts, strict=True)
+    in_reply, in_thought = (
+        Spellings(vocabulary.spellings),
+        Spellings([t.encode() if t in closings else s for s, t in pairs]),
+    )
+    states, numbers = range(len(whole.following)), dict[bytes, int]()
+    masks = (np.packbits((in_reply if n < own else in_thought).states_after(whole, n) != DEAD) for n in states)
     mask_of = np.array([numbers.setdefault(mask.tobytes(), len(numbers)) for mask in masks], np.int32)
     distinct = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
-    arrays = pattern.following, pattern.is_final, mask_of, distinct, spellings.joined, spellings.starts
-    return _on_device(_Tables._make([*arrays, spellings.lengths]))
+    first = np.where(is_open & waits_for_thoughts, own, START).astype(np.int32)
+    arrays = whole.following, whole.is_final, mask_of, distinct, in_thought.joined, in_thought.starts
+    return _on_device(_Tables._make([*arrays, in_thought.lengths, in_prompt, first]))
+
+
+@functools.lru_cache(maxsize=4)
+def _prompt_tables(vocabulary: Vocabulary) -> tuple[thoughts.Tags, np.ndarray, np.ndarray]:
+    """The model's tags, where each token leads the automaton that follows them, and its final states."""
+    tags = [*thoughts.USUAL_TAGS, *(pair for pair in thoughts.OWN_TAGS if pair[0] in vocabulary.texts)]
+    reader = thoughts.left_open(tags)
+    return tags, _by_token(vocabulary, reader).astype(np.uint8), reader.is_final
+
+
+def _by_token(vocabulary: Vocabulary, reader: Automaton) -> np.ndarray:
+    """Where each token leads from each state. Tags are found in the text, however tokens divide them."""
+    spellings, states = Spellings([text.encode() for text in vocabulary.texts]), range(len(reader.following))
+    return np.array([np.where(spellings.lengths > 0, spellings.states_after(reader, n), n) for n in states], np.int32)
 
 
 @functools.lru_cache(maxsize=4)
 def _thought_tables(vocabulary: Vocabulary, opening: str, closing: str) -> Shared:
-    """The tags are found in the text, so it does not matter how tokens divide them."""
-    thought, spellings = automaton.between(opening, closing), Spellings([text.encode() for text in vocabulary.texts])
-    states = range(len(thought.following))
-    following = [np.where(spellings.lengths > 0, spellings.states_after(thought, state), state) for state in states]
+    thought, tag = thoughts.between(opening, closing), closing.encode()
+    following, first = _by_token(vocabulary, thought), len(thought.following) - len(tag)
     # Alone, SentencePiece would put a space before the tag.
     line, ids = (vocabulary.tokenizer.encode(text) for text in ("\n", f"\n{closing}"))
     ids = ids[len(line) :] if ids[: len(line)] == line else vocabulary.tokenizer.encode(closing)
-    if max(ids, default=vocabulary.size) >= vocabulary.size or not "".join(vocabulary.texts[i] for i in ids).endswith(
-        closing
-    ):
+    pieces = [vocabulary.texts[token] for token in ids if token < vocabulary.size]
+    if len(pieces) < len(ids) or not "".join(pieces).endswith(closing):
         raise StrategyError(f"thinking_budget: the model cannot write {closing!r}")
-    return _on_device(_ThoughtTables._make([np.array(following, np.int32), thought.is_final, np.array(ids, np.int32)]))
+    ids = list(itertools.dropwhile(lambda token: following[first, token] == first, ids))
+
+    # A tag that the model has begun is completed. One that has a token of its own is not spelled out after a mere `<`.
+    by_text = {text.encode(): token for token, text in reversed(list(enumerate(vocabulary.texts)))}
+    next_token = np.full(len(following), ids[0], np.int32)
+    for count in range(1 + (len(ids) == 1), len(tag)):
+        rests = (tag[count:end] for end in range(len(tag), count, -1))
+        next_token[first + count] = next((by_text[rest] for rest in rests if rest in by_text), ids[0])
+    state = first
+    for token in ids:
+        next_token[state], state = token, following[state, token]
+    return _on_device(_ThoughtTables._make([following, thought.is_final, next_token]))
 
 
 def _on_device(tables: Any) -> Shared:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import lm
+from analysis.answers.spans import thought_length
 from analysis.keys import HUMAN
 from decoding import Generation
 from decoding.rules.constraints import matches
@@ -52,7 +53,9 @@ class RowGenerator:
         shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens
         row = vars(generation) | self._row(prompt, generation.strategy.label, generation.sample, shown.tolist())
         row["text"] = self.arm.models.stops.cut(prompt.tokens, row["text"])
-        row["matched"] = matches(generation.strategy.rules, row["text"])
+        if matches(generation.strategy.rules, "") is not None:
+            thought = thought_length(row["text"], self.arm.checkpoint.tokenizer.decode(prompt.tokens))
+            row["matched"] = matches(generation.strategy.rules, row["text"], thought)
         row["other_tokens"] = prompt.other_under(generation.strategy.rules)
         if generation.accepted is not None:
             row["accepted"] = [None if verdict < 0 else bool(verdict) for verdict in generation.accepted]

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from analysis import Measurements
 from analysis.answers.grading import Grading
+from analysis.answers.spans import thought_length
 from analysis.keys import HUMAN
 from analysis.measuring.measurement import measure_with
 from analysis.metrics.base.metric import Metric
@@ -144,7 +145,10 @@ class Evaluator:
             rows["cost"] = [_cost(row, group.cells.get(row["strategy"])) for row in rows.to_dict("records")]
         if "matched" in self._reads:  # anew, since a row may have been cut to a lower cap, or made elsewhere
             cells = (group.cells.get(label) or Strategy() for label in rows["strategy"])
-            rows["matched"] = [matches(cell.rules, text) for cell, text in zip(cells, rows["text"], strict=True)]
+            rows["matched"] = [
+                matches(cell.rules, text, thought_length(text, prompt))
+                for cell, text, prompt in zip(cells, rows["text"], rows["prompt"], strict=True)
+            ]
 
         console.print(f"Measuring {len(rows):,} texts")
         measured = measure_with(rows, self._metrics, self.grading, self._bleu_tokenizer)

@@ -17,6 +17,7 @@ from experiments.errors import ExperimentError
 from experiments.generation.forcing import force_texts
 from experiments.measuring.model_outputs import ModelOutputs, Pair
 from experiments.prompts.prompt import Prompt, followed_by
+from experiments.storage.revisions import revisions_of
 from lm import Checkpoint
 from lm.model.transformer import Transformer
 
@@ -85,9 +86,12 @@ class ForcedTexts:
             return [[found[number, cell] for cell in cells] for number in range(len(pairs))]
 
         labels = [cell.label + ", as a contrast" * _is_a_contrast(cell) for cell in cells]
-        rules = {rule.name: self.rule_versions.get(rule.name, {}).get("code") for cell in cells for rule in cell.rules}
+        rules = {
+            rule.name: self.rule_versions.get(rule.name, {}).get("source") for cell in cells for rule in cell.rules
+        }
         schemas = [rule.content for cell in cells for rule in cell.rules if isinstance(rule, JsonSchema)]
-        kind = f"forced-{digest([labels, rules, schemas, self.seed, author.eos_ids])}"
+        revised = sorted({name for cell in cells for name in revisions_of(cell)})
+        kind = f"forced-{digest([labels, rules, schemas, self.seed, author.eos_ids, *revised])}"
         entries = outputs.find("Forcing", kind, [f"cell {number}" for number in range(len(cells))], pairs, compute)
         return list(zip(*entries, strict=True))
 

@@ -37,7 +37,7 @@ class ModelOutputs:
 
     def __init__(self, checkpoint: lm.Checkpoint, loader: ModelLoader, folder: RunFolder, console: Console) -> None:
         self._checkpoint, self._loader, self._console = checkpoint, loader, console
-        self._folder = folder.path / schema.SCORES / digest([checkpoint.fingerprints, loader.dtype])
+        self._folder = folder.path / schema.SCORES / digest([checkpoint.fingerprints, checkpoint.dtype(loader.dtype)])
 
     def scores(self, prompts: Sequence[Ids], continuations: Sequence[Ids]) -> list[lm.Scores]:
         def compute(model: Transformer, pairs: Sequence[Pair]) -> Any:

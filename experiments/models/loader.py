@@ -15,7 +15,8 @@ class ModelLoader:
     """Keeps the models that were last asked for, and no others. The memory plan counts on that."""
 
     def __init__(self, dtype: str, weight_shards: int | str = "auto") -> None:
-        self.dtype, self._weight_shards = resolve_dtype(dtype), weight_shards
+        resolve_dtype(dtype)  # raises if it is unknown
+        self.dtype, self._weight_shards = dtype, weight_shards
         self._loaded: dict[_Key, Transformer] = {}
 
     def beside(self, dtype: str, weight_shards: int | str) -> "ModelLoader":
@@ -31,12 +32,12 @@ class ModelLoader:
 
     def footprints(self, checkpoints: Sequence[Checkpoint]) -> list[ModelFootprint]:
         placement = self.placement(checkpoints)
-        return [ModelFootprint(checkpoint.architecture, self.dtype, placement) for checkpoint in checkpoints]
+        return [ModelFootprint(model.architecture, model.dtype(self.dtype), placement) for model in checkpoints]
 
     def load(self, checkpoints: Sequence[Checkpoint]) -> list[Transformer]:
         """Free every other model first, and then read those of these that are not loaded yet."""
         placement = self.placement(checkpoints)
-        keys = [(checkpoint.name, checkpoint.files.commit, self.dtype, placement) for checkpoint in checkpoints]
+        keys = [(model.name, model.files.commit, model.dtype(self.dtype), placement) for model in checkpoints]
         for key in self._loaded.keys() - keys:
             del self._loaded[key]
         for key, checkpoint in zip(keys, checkpoints, strict=True):

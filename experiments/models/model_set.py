@@ -58,7 +58,7 @@ class ModelSet:
         """The early layers that a chain reads. It raises if the model lacks one."""
         if not (isinstance(method := sampling_for(rules), Consulting) and method.layers):
             return ()
-        return method.on(outline(self.checkpoint.architecture, self.loader.dtype, self.placement)).exits
+        return method.on(self._outline(self.checkpoint)).exits
 
     def check_fit(self, prompt: list[int], human: list[int] | None, place: str, new: int | None = None) -> None:
         """Refuse a prompt that one of the models cannot continue, for `new` tokens or else `max_new_tokens`."""
@@ -94,4 +94,7 @@ class ModelSet:
 
     def outline(self) -> Decoder:
         """A decoder whose models have the shapes of their weights, and no memory behind them."""
-        return self.decoder(lambda checkpoint: outline(checkpoint.architecture, self.loader.dtype, self.placement))
+        return self.decoder(self._outline)
+
+    def _outline(self, checkpoint: Checkpoint) -> Transformer:
+        return outline(checkpoint.architecture, checkpoint.dtype(self.loader.dtype), self.placement)

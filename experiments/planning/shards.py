@@ -1,6 +1,7 @@
 """Which part of a run this process takes. Workers share the run folder and nothing else."""
 
 import ipaddress
+import os
 import re
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ def join_cluster(coordinator: str | None, shard: str | None) -> str:
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         if coordinator is None:
-            jax.distributed.initialize()
+            jax.distributed.initialize(local_device_ids=_own_devices())
         else:
             number, total = Shard.of(shard)
             bind = coordinator if _is_loopback(coordinator) else None
@@ -57,6 +58,17 @@ def join_cluster(coordinator: str | None, shard: str | None) -> str:
     joined = Shard.of(None)
     jax.distributed.shutdown()
     return str(joined)
+
+
+def _own_devices() -> list[int] | None:
+    """JAX gives the n-th process of a host its n-th GPU. One that is alone, or sees just one, takes all it sees."""
+    variables = os.environ
+    visible = [name for name in variables.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+    hosts = variables.get("SLURM_STEP_NUM_NODES") or variables.get("SLURM_NNODES")
+    is_alone = variables.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1" or (hosts and hosts == variables.get("SLURM_NTASKS"))
+    if "JAX_LOCAL_DEVICE_IDS" in variables or not (is_alone or len(visible) == 1):
+        return None
+    return list(range(len(visible)))  # an empty list restricts nothing
 
 
 def _is_loopback(address: str) -> bool:

@@ -24,7 +24,6 @@ _MUCH_OF_THE_LOSS = 0.1
 _REMARKS = {
     "other ids": "have tokens that do not decode to them under this model, and were encoded anew",
     "padding": "began or ended with padding, which was removed",
-    "stop": "end with 'stop', which may mean the end of the text or a stop string. eos_rate takes it for the second",
     "no prompt": "have no prompt, and are scored without one. A file with prompt_id and prompt can give it",
 }
 
@@ -41,11 +40,12 @@ class TextEncoder:
         self._special_texts = re.compile("|".join(re.escape(added[number].content) for number in self._special_ids))
         ends = {*checkpoint.eos_ids, *checkpoint.start_ids, *(n for n in added if "pad" in added[n].content.lower())}
         self._padding = {number: added[number].content for number in sorted(ends & added.keys())}
+        self._with_eos = {text.strategy for text in texts if text.record.given("finish_reason") == "eos"}
         self._to_strip = self._repeating_prompts(texts, strips_prompts, keeps_prompts)
         self._counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
 
     def encoded(self, imported: Imported) -> dict[str, Any]:
-        """The text's columns, and `is_encoded_anew`."""
+        """The text's columns, `is_encoded_anew`, and whether its ending `is_unsure`."""
         record, counts = imported.record, self._counts[imported.strategy]
         text, ending = record.text("text"), record.given("finish_reason")
         ending = ending if ending in _ENDINGS else None
@@ -65,7 +65,9 @@ class TextEncoder:
             prompt = encode_prompt(self._checkpoint, imported.prompt)
             tokens, ending = self._ended(self._tokenizer.encode_after(prompt, text), ending)
             row = {"prompt": imported.prompt, "prompt_tokens": prompt, "tokens": tokens, "finish_reason": ending}
-            counts["stop"] += ending == "stop"
+            row["is_unsure"] = ending == "stop" and not (
+                imported.strategy in self._with_eos or record.has("stop_reason")
+            )
             counts["no prompt"] += not imported.prompt and any(map(record.has, ("custom_id", "prompt_tokens")))
             row["is_encoded_anew"] = True
         if not row["prompt_tokens"]:
@@ -73,9 +75,9 @@ class TextEncoder:
         counts["texts"] += 1
         return row | {"text": text}
 
-    def notes(self, *, reads_endings: bool, is_scored: bool) -> Iterator[str]:
+    def notes(self, *, is_scored: bool) -> Iterator[str]:
         for strategy, counts in self._counts.items():
-            matters = {"stop": reads_endings, "no prompt": is_scored}
+            matters = {"no prompt": is_scored}
             for kind, remark in _REMARKS.items():
                 if counts[kind] and matters.get(kind, True):
                     yield f"{strategy}: {counts[kind]:,} of {counts['texts']:,} texts {remark}."

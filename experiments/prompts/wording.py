@@ -60,16 +60,17 @@ class Wording:
         return record.text(field)
 
     def after_examples(self, question: str | Conversation) -> str | Conversation:
-        if not self.shots:
+        """A question that is itself an example is not shown its own reply."""
+        if not (others := [shot for shot in self.shots if shot[0] != question]):
             return question
         if not self.settings.chat:
-            return "\n\n".join([*(_joined(str(asked), reply) for asked, reply in self.shots), str(question)])
+            return "\n\n".join([*(_joined(str(asked), reply) for asked, reply in others), str(question)])
         # Only the prompt's own system message is kept, and it stays first.
         turns = _as_turns(question)
         system = list(itertools.takewhile(lambda turn: turn["role"] == "system", turns))
         shots = (
             turn
-            for asked, reply in self.shots
+            for asked, reply in others
             for turn in (*_as_turns(asked), {"role": "assistant", "content": reply})
             if turn["role"] != "system"
         )

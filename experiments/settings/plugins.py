@@ -1,6 +1,7 @@
 """Loads users' own rules and metrics. This is the only place where a config makes code run."""
 
-import functools
+import importlib.util
+import linecache
 import sys
 import traceback
 import types
@@ -17,7 +18,7 @@ from decoding import Rule, Utility
 from decoding.catalogue import BUILTIN, classes_of
 from decoding.search.utilities import UTILITIES
 from decoding.strategies.component import Component
-from experiments.code_fingerprint import fingerprint
+from experiments.code_fingerprint import bytecode_fingerprint, fingerprint, users_file
 from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
@@ -57,11 +58,17 @@ class Plugins(NamedTuple):
             _LAST_SEEN[rule] = code = seen if file and seen else fingerprint(rule)
             if seen not in (None, code):
                 jax.clear_caches()  # the compiled programs hold the old value
-            versions[name] = {"code": code, "python": "{}.{}".format(*sys.version_info), "file": file}
+            versions[name] = {"source": code, "file": file}
+            if not file:
+                versions[name] |= {"code": bytecode_fingerprint(rule), "python": "{}.{}".format(*sys.version_info)}
         return versions
 
 
 _LAST_SEEN: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_EXECUTED: dict[tuple[Path, bytes], tuple[dict[str, type[Component]], dict[str, "Metric"]]] = {}
+_IMPORTED: dict[str, bytes] = {}
+"""The user's modules that plug-ins have imported, each with a digest of its file."""
+_MODULE_PREFIX = "decodelab_plugin_"
 
 
 def load_plugins(sources: Iterable[PluginSource]) -> Plugins:
@@ -99,19 +106,34 @@ def _of_file(path: Path) -> Plugins:
         source = path.read_bytes().replace(b"\r\n", b"\n")
     except OSError as error:
         raise ExperimentError(f"cannot read the plug-in {path}: {error.strerror}") from None
-    rules, metrics = _execute(path, source)
+    if any(_stamp(name) != stamp for name, stamp in _IMPORTED.items()):  # Python would go on with the old code
+        for name in _IMPORTED:
+            sys.modules.pop(name, None)
+        _IMPORTED.clear()
+        _EXECUTED.clear()
+    if (path, source) not in _EXECUTED:
+        before = set(sys.modules)
+        _EXECUTED[path, source] = _execute(path, source)
+        added = (name for name in set(sys.modules) - before if not name.startswith(_MODULE_PREFIX))
+        _IMPORTED.update({name: stamp for name in added if (stamp := _stamp(name))})
+    rules, metrics = _EXECUTED[path, source]
     return Plugins(rules, metrics, dict.fromkeys([*rules, *metrics], xxhash.xxh3_128_hexdigest(source)))
 
 
-@functools.cache
+def _stamp(module: str) -> bytes | None:
+    file = users_file(module)
+    return xxhash.xxh3_64_digest(file.read_bytes()) if file and file.is_file() else None
+
+
 def _execute(path: Path, source: bytes) -> tuple[dict[str, type[Component]], dict[str, "Metric"]]:
     """Run the very bytes that are fingerprinted: no bytecode cache, and no clash with an importable name."""
     from analysis.measuring.custom import CustomMetric
 
-    module = types.ModuleType(f"decodelab_plugin_{xxhash.xxh3_64_hexdigest(bytes(path) + source)}")
+    module = types.ModuleType(f"{_MODULE_PREFIX}{xxhash.xxh3_64_hexdigest(bytes(path) + source)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:
+        linecache.cache[str(path)] = len(source), None, importlib.util.decode_source(source).splitlines(True), str(path)
         exec(compile(source, path, "exec"), vars(module))
         rules = classes_of(module, Rule | Utility)
         for rule in rules.values():

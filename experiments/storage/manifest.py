@@ -11,7 +11,6 @@ import jax
 from analysis.runs.schema import Manifest
 from lm import Checkpoint
 from lm.devices import fused
-from lm.model.parameters import resolve_dtype
 
 _PACKAGES = (
     "decodelab",
@@ -54,7 +53,7 @@ def identify(checkpoint: Checkpoint, dtype: str, *, weights: bool) -> dict[str, 
         **({"base": {"model": base.name, "commit": base.commit}} if checkpoint.adapter else {}),
         **({} if checkpoint.files.commit else {"path": checkpoint.files.name}),
         "commit": checkpoint.files.commit,
-        "dtype": resolve_dtype(dtype),
+        "dtype": checkpoint.dtype(dtype),
         "eos_ids": checkpoint.eos_ids,
         **(checkpoint.fingerprints if weights else checkpoint.description_fingerprints),
     }

@@ -13,6 +13,7 @@ from decoding.search.method import method_of
 from decoding.search.selection import Mbr
 from experiments.digest import digest
 from experiments.prompts.arm import Arm
+from experiments.storage.revisions import revisions_of
 
 Recipe = dict[str, Any]
 
@@ -35,8 +36,7 @@ def _of_strategy(cell: Strategy, manifest: Manifest, rule_versions: Mapping[str,
     names = [*(rule.name for rule in cell.rules), *([method.utility] if isinstance(method, Mbr) else [])]
     rules = {name: rule_versions[name] for name in names if name in rule_versions}
     recipe: Recipe = {"settings": {"stop": sorted(settings["stop"])}, "rules": rules}
-    if settings["stop"]:
-        recipe["stops_after_thoughts"] = True
+    recipe |= dict.fromkeys(revisions_of(cell, bool(settings["stop"])), True)
     if rules or method.is_random(cell.rules):  # a user's rule has random numbers at its disposal
         recipe["settings"]["seed"] = settings["seed"]
     if method.depends_on_cap:
@@ -107,11 +107,15 @@ def differences(model: str, old: Recipe, new: Recipe) -> Iterator[str]:
         yield from changed(old["helpers"][name], helper, f"{name}: ")
     for name, version in new.get("rules", {}).items():
         before = old["rules"].get(name, {})
-        if before.get("python") == version["python"]:
-            if before["code"] != version["code"]:
+        # Earlier folders know a rule by its file, and one without a file by its bytecode.
+        kind = "source" if "source" in before else "code" if before.get("python") == version.get("python", "") else None
+        if not before:
+            yield f"{name} was the built-in one, and is now a plug-in's"
+        elif kind:
+            if before[kind] != version[kind]:
                 yield f"the code of {name} has changed"
         elif not version["file"] or before.get("file") != version["file"]:
-            yield f"{name} may have changed: its file was edited, and another Python or decodelab made the rows"
+            yield f"{name} may have changed: it was edited or has no file, and an earlier decodelab made the rows"
 
 
 def changed(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:

@@ -11,12 +11,12 @@ from analysis.keys import HUMAN, CellKey
 from analysis.runs.schema import Manifest
 from experiments.errors import ExperimentError
 from experiments.prompts.arm import Arm
+from experiments.storage import revisions
 from experiments.storage.recipes import Recipe, changed, differences, stored_recipe
 from experiments.storage.writer import RunWriter
 
 _MOST_NAMED = 8
 _WORDING = ("chat", "system", "chat_options", "few_shot")
-_STOP_COLUMNS = ["prompt_id", "prompt_tokens", "tokens", "finish_reason"]
 
 
 def cell_labels(arms: Sequence[Arm]) -> dict[CellKey, str]:
@@ -57,8 +57,10 @@ def refuse_stale(
                 continue
             reasons = list(differences(cell[0], stored_recipe(old, cell), recipes[cell]))
             change = _changed_prompt(arm, of_cell, new["data"]["limit"]) or _changed_other_context(arm, of_cell)
-            if recipes[cell].keys() - stored_recipe(old, cell).keys() >= {"stops_after_thoughts"}:
-                change = change or _changed_stop(arm, folder.generations(_STOP_COLUMNS, **among, strategy=[cell[2]]))
+            for revision in sorted(revisions.REVISIONS.keys() & recipes[cell].keys() - stored_recipe(old, cell).keys()):
+                strategy = next(strategy for strategy in arm.models.cells if strategy.label == label)
+                texts = folder.generations(revisions.COLUMNS, **among, strategy=[cell[2]])
+                change = change or revisions.outdated_by(revision, arm, strategy, texts)
             if label == HUMAN:
                 change = change or _changed_continuation(arm, humans)
             if change and not reasons:
@@ -91,15 +93,6 @@ def _changed_other_context(arm: Arm, rows: pd.DataFrame) -> str | None:
     for record, tokens in rows.sort_values("prompt_id")[["prompt_id", "other_tokens"]].to_numpy():
         if record in others and tokens.tolist() != others[record]:
             return f"the other context of record {record} has changed"
-    return None
-
-
-def _changed_stop(arm: Arm, rows: pd.DataFrame) -> str | None:
-    """Rows of format 1 may have ended inside a thought, or run past a stop string that byte tokens spell."""
-    for record, prompt, tokens, reason in rows[_STOP_COLUMNS].to_numpy():
-        end = arm.models.stops(prompt, tokens)
-        if end != len(tokens) and (end or reason == "stop"):
-            return f"a text of record {record} does not end where its stop string now applies"
     return None
 
 

@@ -16,10 +16,10 @@ from experiments.storage.files import exclusive
 from experiments.training import corpus, folder
 from experiments.training.config import TrainConfig
 from experiments.training.origin import Origin
-from lm.architecture import Architecture
+from lm import Checkpoint
 from lm.devices.placement import Placement
 from lm.files import training_folder
-from lm.model.parameters import Parameters, resolve_dtype, weight_shapes
+from lm.model.parameters import Parameters, weight_shapes
 from lm.training.optimizer import Optimizer
 from lm.training.steps import restore_state, step_writer
 
@@ -41,7 +41,7 @@ def train(config: TrainConfig, out: str | Path, *, quiet: bool = False) -> Train
     windows = corpus.Windows(stream, config)
     # The weights, their gradient, and Adam's two moments.
     placement = Placement.fitting(4 * origin.checkpoint.weight_bytes("float32"), config.weight_shards)
-    optimizer = _optimizer(config, origin.checkpoint.architecture, placement)
+    optimizer = _optimizer(config, origin.checkpoint, placement)
     fingerprints = origin.fingerprints() | {f"{part} text": digest(text) for part, text in texts._asdict().items()}
     shapes = weight_shapes(optimizer.architecture)
     console.print(
@@ -100,11 +100,11 @@ def _take_steps(
                 console.print(f"Step {step:,}: validation loss {values['validation_loss']:.3f}")
 
 
-def _optimizer(config: TrainConfig, architecture: Architecture, placement: Placement) -> Optimizer:
+def _optimizer(config: TrainConfig, checkpoint: Checkpoint, placement: Placement) -> Optimizer:
     return Optimizer(
         placement=placement,
-        architecture=architecture,
-        dtype=resolve_dtype(config.dtype),
+        architecture=checkpoint.architecture,
+        dtype=checkpoint.dtype(config.dtype),
         warmup_steps=int(config.warmup * config.steps),
         final_learning_rate=config.decay_to * config.learning_rate,
         **config.model_dump(include={"steps", "learning_rate", "weight_decay", "clip_norm", "beta1", "beta2"}),

@@ -37,7 +37,6 @@ def describe_generation(config: Config, arms: Sequence[Arm], now: datetime.datet
                 **arm.key,
                 "count": len(arm.prompts),
                 "dropped": arm.reasons,
-                "leaked": arm.leaked,
                 "fingerprint": digest([prompt[:4] for prompt in arm.prompts]),
             }
             for arm in arms

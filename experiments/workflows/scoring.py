@@ -15,6 +15,7 @@ from analysis.keys import HUMAN
 from analysis.measuring.custom import RECORD
 from analysis.metrics.base.texts import RANK, UNORDERED
 from analysis.metrics.catalogue import FORCED
+from analysis.metrics.trace import UNSURE_ENDING
 from analysis.runs.folder import RunFolder
 from analysis.runs.schema import CELL_COLUMNS, PROMPTS, Manifest
 from analysis.statistics.estimate import join_notes
@@ -92,7 +93,7 @@ def score_config(config: ScoreConfig, out: File, *, report: bool = True, quiet: 
     )
     pairs = zip(imported, truths, strict=True)
     rows = [_row(text, checkpoint, config) | encoder.encoded(text) | truth.stored for text, truth in pairs]
-    notes = [*imports.notes, *encoder.notes(reads_endings=config.reads("finish_reason"), is_scored=needs_scores)]
+    notes = [*imports.notes, *encoder.notes(is_scored=needs_scores)]
     for note in notes:
         console.print(printable(note))
     forced = _forced_texts(config, checkpoint, imports, imported, truths)
@@ -290,6 +291,7 @@ def _prompts(
     )
     prompts = prompts.join(pd.DataFrame(truth.for_metrics for truth in truths))
     prompts[RANK], prompts[UNORDERED] = [text.rank for text in imported], [text.is_unordered for text in imported]
+    prompts[UNSURE_ENDING] = [row.get("is_unsure", False) for row in rows]
     if config.has_custom_metric:
         prompts[RECORD] = pd.Series([text.record.fields for text in imported])
     return prompts

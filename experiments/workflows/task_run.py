@@ -73,7 +73,7 @@ class TaskRun:
             if limit and len(arm.prompts) < limit:
                 console.print(f"That is fewer than data.limit ({limit:,}): the source has no more.")
             if arm.leaked:
-                console.print(f"{arm.leaked:,} of them are also few-shot examples, so the model is shown their reply.")
+                console.print(f"{arm.leaked:,} of them are also few-shot examples, and each goes without that one.")
         description.tell_of_measuring(self.config, self.study.evaluator, console)
 
     def refuse_oversized(self) -> None:

@@ -66,6 +66,8 @@ def obstacle() -> str | None:
     """Why the kernel cannot run here, if it cannot."""
     if importlib.util.find_spec(_KERNEL) is None:
         return f"JAX {jax.__version__} lacks the kernel. Install jax<0.12.1"
+    if jax.__version__ == "0.11.0" and jax.default_backend() != "cpu":
+        return "JAX 0.11.0 compiles the kernel only for a list of GPUs that lacks many. Install another version"
     device = jax.local_devices()[0]
     if jax.default_backend() != "cpu" and not (
         "NVIDIA" in device.device_kind and float(device.compute_capability) >= _OLDEST_GPU

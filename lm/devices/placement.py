@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from lm.devices import fused
+from lm.devices.host import host_memory
 from lm.errors import ModelError
 
 # These take what the product before them left split, so a block needs two sums across devices and no gather.
@@ -123,5 +123,5 @@ def is_cpu() -> bool:
 
 
 def device_memory() -> int:
-    """The bytes that JAX may use on one accelerator, or else all of the machine's memory."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    """The bytes that JAX may use on one accelerator, or else those that this process may use of the machine's."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()

@@ -70,6 +70,8 @@ class Family:
     """Matches the tensors that are constants, or weights of a part that reads no text."""
     wrappers: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """How names start where the model is part of a larger one, each with how they start otherwise."""
+    bears_bfloat16: bool = True
+    """Whether its models were trained in bfloat16, or are known to keep their perplexity to within 1% in it."""
 
     @property
     def ends(self) -> tuple[str, str]:

@@ -49,4 +49,5 @@ NEOX = Family(
         "head": Stored("embed_out"),
     },
     buffers=r".*\.attention\.(masked_)?bias|.*rotary_emb\.inv_freq",
+    bears_bfloat16=False,
 )

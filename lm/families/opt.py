@@ -52,4 +52,5 @@ OPT = Family(
         "head": Stored("lm_head"),
     },
     buffers=r".*decoder\.version",
+    bears_bfloat16=False,
 )

@@ -72,11 +72,12 @@ class ChatTemplate:
             return opening
         begun = {"role": "assistant", "content": f"{prefill}{_END_OF_PREFILL} "}
         continued, marker, rest = self._render(variables, [*messages, begun], False).rpartition(_END_OF_PREFILL)
-        if marker and prefill.strip() in continued and continued.startswith(opening.rstrip()):
+        before, has_prefill, _ = continued.rpartition(prefill.strip() or _END_OF_PREFILL)
+        if marker and has_prefill and continued.startswith(opening.rstrip()) and opening.startswith(before.rstrip()):
             # A template that trimmed the space after the marker would have trimmed the prefill's own.
             return continued if rest.startswith(" ") else continued.rstrip()
-        # This template writes a finished turn without something that the model is to see: the opening of a thought,
-        # or a system text that stands in the last turn. Only the space that it puts before a reply is taken from it.
+        # This template writes a finished turn unlike one that is yet to come: without the opening of a thought, say, or
+        # with an empty thought. Only the space that it puts before a reply is taken from it.
         has_space = continued.removesuffix(prefill).endswith(f"{opening[-1:]} ") and not opening[-1:].isspace()
         return f"{opening} {prefill}" if has_space else opening + prefill
 

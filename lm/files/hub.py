@@ -60,7 +60,7 @@ class ModelFiles:
     def path(self, filename: str) -> Path:
         """Where a file is, if it exists."""
         own = self.folder / filename
-        return self.base.path(filename) if self.base and (filename == "config.json" or not own.exists()) else own
+        return self.base.path(filename) if self.base and self._leaves_to_base(filename) else own
 
     def settings(self, filename: str) -> Settings:
         return Settings.read(self.path(filename))
@@ -69,7 +69,7 @@ class ModelFiles:
         """The path of a file that the model cannot do without."""
         if (path := self.path(filename)).is_file():
             return path
-        if self.base and filename != _ADAPTER_WEIGHTS:
+        if self.base and self._leaves_to_base(filename):
             return self.base.require(filename)
         if self.commit:
             advice = conversion.advice_for_hub(self._repository, self.commit, filename)
@@ -100,6 +100,12 @@ class ModelFiles:
 
     def adapter_weights(self) -> Path:
         return self._fetched([_ADAPTER_WEIGHTS])[0]
+
+    def _leaves_to_base(self, filename: str) -> bool:
+        """A tokenizer comes whole from one folder, since its files number the tokens together."""
+        if filename in TOKENIZER_FILES and any((self.folder / name).exists() for name in TOKENIZER_FILES[:2]):
+            return False
+        return filename == "config.json" or not (filename == _ADAPTER_WEIGHTS or (self.folder / filename).exists())
 
     def _holds_weights(self) -> bool:
         if self.commit and (self.folder / "config.json").exists() and not (self.folder / _INDEX_FILE).exists():

@@ -17,10 +17,10 @@ Parameters = dict[str, jax.Array]
 DTYPES = ("float32", "bfloat16")
 
 
-def resolve_dtype(dtype: str) -> str:
-    """`auto` is float32 on CPU, and bfloat16 on accelerators."""
+def resolve_dtype(dtype: str, bears_bfloat16: bool = True) -> str:
+    """`auto` is float32 on CPU. On accelerators it is bfloat16, for a model that bears it."""
     if dtype == "auto":
-        return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        return "bfloat16" if bears_bfloat16 and jax.default_backend() != "cpu" else "float32"
     if dtype not in DTYPES:
         raise ModelError(f"dtype must be auto, {' or '.join(DTYPES)}, not {dtype!r}")
     return dtype

@@ -1,3 +1,5 @@
+import linecache
+
 import pytest
 
 from experiments.code_fingerprint import fingerprint
@@ -16,7 +18,14 @@ def recursive(n):
 
 bound, mapped = functools.partial(max, 7), jax.vmap(lambda x: x + 11)
 
+class Helper:
+    def __init__(self):
+        self.size = 19
+
 class Base:
+    first: int
+    second: int
+
     @staticmethod
     def shift():
         return 0.25
@@ -31,7 +40,7 @@ class Mine(Base):
     def __call__(self, x):
         if x > LIMITS["low"]:
             x = helper(x, TABLE) + recursive(3)
-        return bound(mapped(x)) - self.shift()
+        return bound(mapped(x)) - self.shift() + Helper().size
 
 class Other:
     size = 17
@@ -40,7 +49,10 @@ class Other:
 
 def of(source, scope):
     scope = dict(scope)
-    exec(source, scope)
+    name = f"<cell {hash(source)}>"
+    if scope:  # as in a notebook, which keeps the source
+        linecache.cache[name] = len(source), None, source.splitlines(True), name
+    exec(compile(source, name if scope else "<string>", "exec"), scope)
     return fingerprint(scope["Mine"])
 
 
@@ -64,9 +76,18 @@ def of(source, scope):
         ("0.25", "0.26", True),
         ("0.5", "0.6", True),
         ("13", "14", True),
+        ("19", "20", True),
+        ("first: int\n    second", "second: int\n    first", True),
     ],
 )
 @pytest.mark.parametrize("scope", [{"__name__": "notebook"}, {}], ids=["module", "bare exec"])
 def test_an_edit_counts_only_if_it_can_change_what_the_class_does(old, new, matters, scope):
     assert SOURCE.count(old) == 1
     assert (of(SOURCE.replace(old, new), scope) != of(SOURCE, scope)) == matters
+
+
+def test_the_fingerprint_of_source_does_not_rest_on_bytecode(monkeypatch):
+    monkeypatch.setattr("experiments.code_fingerprint._Describer._code", None)
+    assert of(SOURCE, {"__name__": "notebook"})
+    with pytest.raises(TypeError):
+        of(SOURCE, {})

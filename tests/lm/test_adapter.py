@@ -88,3 +88,14 @@ def test_a_run_records_the_base_and_notices_another_scale(adapt, study, tmp_path
     edit(tmp_path / "adapter" / "adapter_config.json", lora_alpha=20)
     with pytest.raises(experiments.ExperimentError, match="adapter: weights was"):
         experiments.run(config, "out", report=False, quiet=True)
+
+
+def test_an_adapters_own_tokenizer_takes_nothing_from_its_base(adapt, tmp_path):
+    adapt("llama", SMALL, {})
+    shutil.copy(tmp_path / "base/tokenizer.json", tmp_path / "adapter")
+    (tmp_path / "adapter/tokenizer_config.json").write_text(json.dumps({"chat_template": "the adapter's"}))
+    (tmp_path / "base/chat_template.jinja").write_text("the base's")
+    (tmp_path / "base/added_tokens.json").write_text(json.dumps({"<of the base>": 257}))
+    checkpoint = lm.Checkpoint(str(tmp_path / "adapter"))
+    assert checkpoint.chat_template.render("Hi") == "the adapter's"
+    assert checkpoint.tokenizer.backend.token_to_id("<of the base>") is None

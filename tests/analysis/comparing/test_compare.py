@@ -78,6 +78,14 @@ def test_a_difference_of_shares_stays_within_the_possible(tmp_path):
     assert 0 < row.ci_low < row.difference == row.ci_high == 1
 
 
+def test_a_metric_that_depends_on_n_is_not_tested_against_far_fewer_texts(tmp_path):
+    random = np.random.default_rng(0)
+    prompts = draw_prompts(random, 20)
+    rows = pd.concat([draw_texts(random, prompts, "human"), draw_texts(random, prompts, "s", 4)])
+    found = compare(write_run(tmp_path / "r", rows, ["distinct_2", "self_bleu2"]))
+    assert found.differences.p.isna().tolist() == [True, False] and "less: distinct_2." in found.warnings[0]
+
+
 def test_a_vote_of_k_samples_costs_k_samples(tmp_path):
     rows = with_lengths({"a": [1] * 3, "b": [1] * 3}).assign(text="1", answer="1", cost=10)
     rows = pd.concat(rows.assign(sample=sample) for sample in range(8))

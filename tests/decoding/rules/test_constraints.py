@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+import subprocess
 
 import jax.numpy as jnp
 import jsonschema
@@ -231,6 +232,32 @@ def test_a_budget_closes_an_open_thought_and_changes_nothing_else(tokenizer):
     assert len({row.tokens.tobytes() for row in rows[3:6]}) == len({row.tokens.tobytes() for row in rows[6:]}) == 1
 
 
+def test_a_constraint_starts_after_a_thought_that_the_prompt_opened(tokenizer):
+    """The model would write ` so</think>` whatever came before, and the pattern allows none of that."""
+    model = writing(tokenizer, " so</think>")
+    prompts = {"a\n<think>\n": True, "a <think>": True, "a <think> b": False, "<think>a</think>": False}
+    ids = [tokenizer.encode(text) for text in prompts]
+    rows = generate(model, ids, "regex('[0-9]') | greedy", max_new_tokens=16, eos_ids=[0], tokenizer=tokenizer)
+    for row, prompt, is_open in zip(rows, ids, prompts.values(), strict=True):
+        assert re.fullmatch(" so</think>" * is_open + "[0-9]", tokenizer.decode(row.tokens[:-1], prompt))
+
+
+@pytest.mark.parametrize("budget", [2, 4, 5])
+def test_a_budget_completes_a_closing_tag_that_the_model_has_begun(tokenizer, budget):
+    prompt, cell = tokenizer.encode("<think>\n"), f"thinking_budget({budget}) | greedy"
+    (row,) = generate(writing(tokenizer, " so</think>"), [prompt], cell, max_new_tokens=12, tokenizer=tokenizer)
+    assert re.match(" so?</think>", tokenizer.decode(row.tokens, prompt))
+
+
+def writing(tokenizer, text):
+    """A model that spells the text byte by byte. No byte may occur twice in it."""
+    spellings = Vocabulary(tokenizer.size, tokenizer).spellings
+    ids = [spellings.index(bytes([byte])) for byte in text.encode()]
+    logits = jnp.zeros((tokenizer.size, tokenizer.size)).at[:, ids[0]].set(5)
+    logits = logits.at[jnp.array(ids[:-1]), jnp.array(ids[1:])].set(10)
+    return Markov(logits)
+
+
 class Tags(Letters):
     texts = ("\n", "<", "t>", "x", "<", "/t>")
 
@@ -245,3 +272,19 @@ def test_a_budget_counts_from_the_tag_that_the_model_writes(search):
     cell = f"thinking_budget(3, '<t>', '</t>') | {search}"
     (row,) = generate(following, [[0]], cell, max_new_tokens=12, tokenizer=Tags())
     assert Tags().decode(row.tokens) == "<t>xxx</t>\n<t></t>"
+
+
+def test_a_pattern_is_built_without_unix_timers_and_a_crash_is_no_timeout(monkeypatch):
+    run = subprocess.run
+
+    def start_with(code):
+        wrapper = f"import os, runpy, signal, sys; {code}; runpy.run_path(sys.argv[1], run_name='__main__')"
+        monkeypatch.setattr(
+            subprocess, "run", lambda command, **more: run([command[0], "-c", wrapper, command[-1]], **more)
+        )
+
+    start_with("del signal.setitimer, signal.ITIMER_PROF")
+    assert automaton.compiled("on wind+ows").matches("on winddows")
+    start_with("sys.exit('no such library')")
+    with pytest.raises(StrategyError, match="status 1: no such library"):
+        automaton.compiled("a crash")

@@ -48,7 +48,8 @@ def test_a_field_is_a_column_or_else_a_path(arm):
 def test_examples_stand_before_the_prompt_in_its_template(arm):
     shots = "few_shot={source: train.jsonl, n: 2, reply: steps}", 'template="Q: {q.text}\\nA:"'
     assert texts(arm({"limit": 1}, *shots)) == ["Q: 39+1?\nA: It is 40.\n\nQ: 38+1?\nA: It is 39.\n\nQ: 0+1?\nA:"]
-    assert arm({"limit": 39}, *shots).leaked == 1
+    overlapping = arm({"limit": 39}, *shots)
+    assert overlapping.leaked == 1 and texts(overlapping)[-1] == "Q: 39+1?\nA: It is 40.\n\nQ: 38+1?\nA:"
 
 
 def test_an_examples_reply_is_by_default_its_first_right_answer(arm):

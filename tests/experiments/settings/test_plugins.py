@@ -59,7 +59,7 @@ def test_editing_a_rule_makes_its_rows_stale_even_after_an_absence():
         ("pass", "neither __call__ nor apply"),
         ("x: Missing = 1", "NameError"),
         ("def (", "SyntaxError"),
-        ("pass\nclass TopK(Rule): pass", "that name is taken"),
+        ("pass\nclass Human(Rule): pass", "that name is taken"),
     ],
 )
 def test_a_faulty_plugin_is_named_before_anything_is_written(decodelab, body, message):

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -144,6 +145,16 @@ def test_another_config_or_text_is_refused_and_a_finished_run_is_left_alone():
     with pytest.raises(ExperimentError, match="training text was"):
         learn("data.limit=5")
     pd.testing.assert_frame_equal(train(load_train_config("model/config.yaml"), "model", quiet=True).log, log)
+
+
+@pytest.mark.parametrize("edit", [lambda lines: lines[::-1], lambda lines: [lines[0].replace("0", "1"), *lines[1:]]])
+def test_a_run_is_not_resumed_on_a_file_that_was_edited(edit):
+    write_gpt2(Path("base"))
+    learn(*FINE_TUNE, "steps=2", "checkpoint_every=1")
+    shutil.rmtree("model/checkpoints/2")
+    Path("docs.jsonl").write_text("".join(edit(Path("docs.jsonl").read_text().splitlines(True))))
+    with pytest.raises(ExperimentError, match="training text was"):
+        learn(*FINE_TUNE, "steps=2", "checkpoint_every=1")
 
 
 def test_a_damaged_or_newer_checkpoint_is_explained():

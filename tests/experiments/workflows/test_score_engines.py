@@ -143,6 +143,12 @@ def test_replies_meet_their_answers_by_custom_id_wherever_it_stands(scored, shap
     assert table("scored").set_index("strategy").accuracy["b"] == 1
 
 
+def test_stop_alone_does_not_say_whether_the_model_ended_its_text(scored):
+    write_lines("b.jsonl", [reply("q", "Done.")])
+    scored("b.jsonl", metrics=["eos_rate", "length"])
+    assert np.isnan(table("scored").eos_rate[0])
+
+
 def logged(target, prompt="Q", **more):
     return {"doc_id": 0, "arguments": {"gen_args_0": {"arg_0": prompt}}, "resps": [["Roma"]], "target": target, **more}
 

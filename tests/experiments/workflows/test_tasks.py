@@ -1,7 +1,6 @@
 """A config with several tasks, from the run to its table."""
 
 import io
-import re
 import subprocess
 from pathlib import Path
 
@@ -120,7 +119,8 @@ def test_tables_set_strategies_against_tasks_and_rank_nothing_across_them(suite,
     texts, graded = rows("out/sums_1"), pd.read_parquet("out/sums_1/text_metrics.parquet")
     frame = pd.read_csv(io.StringIO(decodelab("table", "out", "--format", "csv").stdout), dtype={"task": str})
     assert frame.task.tolist() == ["sums_1"] * 3 + ["pick"] + ["2022"] * 3
-    without = texts.text.map(lambda text: not re.search(r"\d", text))
+    without = graded.given_answer.isna()
+    assert without[~texts.text.str.contains(r"\d")].all()
     assert frame.no_answer[:3].tolist() == without.groupby(texts.strategy).sum().tolist() and without.any()
     assert (graded.verdict == "no answer").tolist() == without.tolist()
     assert frame.cut_off[:3].tolist() == (texts.finish_reason == "length").groupby(texts.strategy).sum().tolist()

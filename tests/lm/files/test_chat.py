@@ -50,6 +50,11 @@ THINKING = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
     "{{ '<assistant><think>\\n' if add_generation_prompt }}"
 )
+# As Qwen3's: the last turn of the assistant gets a thought, if need be an empty one.
+EMPTY_THOUGHT = (
+    "{% for m in messages %}<{{ m.role }}>{{ '\\n<think>\\n\\n</think>\\n\\n' if m.role == 'assistant' }}"
+    "{{ m.content }}{% endfor %}{{ '<assistant>\\n' if add_generation_prompt }}"
+)
 # As Mistral's: the system text stands in the last turn, if that is the user's.
 SYSTEM_LAST = (
     "{% for m in messages[1:] %}{% if m.role == 'user' %}[INST] {{ messages[0].content + ' ' if loop.last }}"
@@ -62,6 +67,8 @@ SYSTEM_LAST = (
     [
         (THINKING, "So", "<system>S<user>Q<assistant><think>\nSo"),
         (THINKING, "<think>\nSo", "<system>S<user>Q<assistant><think>\nSo"),
+        (EMPTY_THOUGHT, "So", "<system>S<user>Q<assistant>\nSo"),
+        (EMPTY_THOUGHT, "<think>\nSo", "<system>S<user>Q<assistant>\n<think>\nSo"),
         (SYSTEM_LAST, "So", "[INST] S Q[/INST] So"),
     ],
 )
