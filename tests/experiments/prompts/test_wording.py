@@ -59,11 +59,11 @@ def test_an_examples_reply_is_by_default_its_first_right_answer(arm):
 
 @pytest.mark.parametrize(("template", "expected"), [("{text}\\n{choices}\\n", "n\nA. x\nB. y\nB"), ("{text}:", "n: y")])
 def test_an_examples_choice_is_a_letter_where_choices_are_listed(arm, template, expected):
-    write_lines("sums.jsonl", [{"text": "n", "options": {"text": ["x", "y"]}, "label": 1}])
+    write_lines("sums.jsonl", [{"text": text, "options": {"text": ["x", "y"]}, "label": 1} for text in "nm"])
     made = arm(
         {"choices": "options.text", "answer": "label"}, "few_shot={source: sums.jsonl, n: 1}", f'template="{template}"'
     )
-    assert texts(made) == [f"{expected}\n\n{expected[:-1].rstrip(' ')}"]
+    assert texts(made)[1] == f"{expected}\n\nm{expected[1:-1].rstrip(' ')}"
 
 
 @pytest.mark.parametrize(
