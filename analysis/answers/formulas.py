@@ -75,6 +75,12 @@ def last_formula(text: str) -> Answer | None:
     return marked_formula(text) if not numeral and len(text.split()) == 1 else None
 
 
+def has_one_numeral(text: str) -> bool:
+    """Whether it has just one, which gives a number."""
+    found = list(itertools.islice(numerals(text), 2))
+    return len(found) == 1 and found[0].spelling is not None
+
+
 def is_one_answer(sentence: str, words: int = 4) -> bool:
     """Whether a sentence gives one number, equation or formula and fewer than that many words, and so is no working."""
     if is_prose(sentence, words):

@@ -122,9 +122,8 @@ class Grading:
         if (sentence := marks.declared(text)) and formulas.is_one_answer(said := text[slice(*sentence)]):
             answer = last(said)
             return answer and answer.moved(sentence[0])
-        answer = last(text)
-        is_work_in_progress = is_cut_off and answer and numbers.rational(answer.value.removesuffix("%")) is None
-        return None if is_work_in_progress else answer
+        # In a text that was cut off, one of several numbers is a step of the working, and a formula may be too.
+        return None if is_cut_off and not formulas.has_one_numeral(text) else last(text)
 
     def _is_no_heading(self, text: str, line: Span) -> bool:
         content = text[slice(*line)]

@@ -9,6 +9,7 @@ they are, so that a quote is text.
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
@@ -18,6 +19,8 @@ from experiments.data.utf8 import LONGEST_TEXT, TOO_LONG, Entries, numbered_line
 _DELIMITERS = ",;\t"
 _MOST_LINES_TO_HEADER = 20
 _LINES_THAT_SHOW_QUOTING = 500
+_TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum|average):?\s*")
+_AMOUNT = re.compile(r"\s*-?[\d.,]+\s*")
 _QUOTING = "Quote text that holds a delimiter, and double its quotes"
 
 
@@ -32,7 +35,8 @@ def read_csv(file: BinaryIO, field: str, is_tsv: bool = False) -> Entries:
     if is_tsv and delimiter == "\t":
         rows = _tab_separated_rows(table, skipped + 1, head[skipped].count("\t"))
     else:
-        rows = _numbered_rows(table, delimiter, skipped + 1)
+        is_spaced = _has_spaced_delimiters(head[skipped:], delimiter)
+        rows = _numbered_rows(table, delimiter, skipped + 1, is_spaced)
 
     number, header = next(rows)
     names = [name for name in header if name.strip()]
@@ -49,12 +53,16 @@ def read_csv(file: BinaryIO, field: str, is_tsv: bool = False) -> Entries:
                 f"line {number}: a space follows each delimiter, as in the header, and may or may not be text. "
                 "Remove these spaces or, to keep them as text, only the header's"
             )
+        if _is_a_total(row):
+            raise ValueError(f"line {number} looks like a spreadsheet's {row[0]!r}, and not like a record. Delete it")
         yield f"line {number}", dict(zip(header, row, strict=True))
 
 
-def _numbered_rows(lines: Iterable[str], delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:
+def _numbered_rows(
+    lines: Iterable[str], delimiter: str, first: int, is_spaced: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of the line where it starts. `first` is that of the first line."""
-    reader, start = csv.reader(lines, delimiter=delimiter, strict=True), first
+    reader, start = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=is_spaced), first
     try:
         for row in reader:
             yield start, row
@@ -103,6 +111,22 @@ def _quotes_are_text(lines: Sequence[str], first: int, tabs: int) -> bool:
 
 def _is_spaced(cells: Sequence[str]) -> bool:
     return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+
+
+def _has_spaced_delimiters(head: Sequence[str], delimiter: str) -> bool:
+    """Whether one space follows each delimiter. Before the only other cell, that may be the first of its text."""
+    lines = [line for line in head if line.strip()]
+    rows = [_filled_cells(line, delimiter) for line in lines[:2]]
+    if len(rows) < 2 or not all(map(_is_spaced, rows)) or any(f"{delimiter}  " in line for line in lines):
+        return False
+    return len(rows[0]) > 2 or rows[1][1].startswith(' "') or bool(_AMOUNT.fullmatch(rows[1][1]))
+
+
+def _is_a_total(row: Sequence[str]) -> bool:
+    if not _TOTAL.fullmatch(row[0]):
+        return False
+    filled = [cell for cell in row[1:] if cell.strip()]
+    return bool(filled) and all(map(_AMOUNT.fullmatch, filled))
 
 
 def _find_header(head: Sequence[str], field: str, delimiters: str) -> tuple[int, str]:

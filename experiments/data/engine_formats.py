@@ -61,7 +61,7 @@ def engine_records(
 def _openai_batch(record: Record, dropped: Dropped, seen: dict[Any, Any]) -> _Texts:
     """Of the endpoints for chat completions, completions and responses. The lines come in any order."""
     response = record.fields.get("response") or {}
-    if record.fields.get("error") or not response or response.get("status_code", 200) != 200:
+    if record.fields.get("error") or not response or str(response.get("status_code", 200)) != "200":
         dropped[FAILED] += 1
         return
     body, request = response["body"], _request(record, seen)

@@ -2,6 +2,8 @@
 
 import collections
 import math
+import re
+import unicodedata
 from collections.abc import Sequence
 
 from analysis.answers.grading import Grading
@@ -55,11 +57,15 @@ def settled_for(grading: Grading, texts: Sequence[Imported], truths: Sequence[Tr
 
 
 def read_number(record: Record, column: str) -> float | None:
-    """None if the record has none. A table's cell is text."""
+    """None if the record has none. A table's cell is text, in which a comma is decimal if it cannot mark thousands."""
     if not record.has(column):
         return None
+    if isinstance(value := record.value(column), str):
+        value = re.sub(
+            r"^(\s*-?(?:0(?=,)|\d+(?!\d|,\d{3}\b))),(\d+\s*)$", r"\1.\2", unicodedata.normalize("NFKC", value)
+        )
     try:
-        if math.isfinite(number := float(record.value(column))):
+        if math.isfinite(number := float(value)):
             return number
     except (TypeError, ValueError, OverflowError):
         pass

@@ -178,10 +178,6 @@ def _word(record: Record, column: str) -> str:
 
 
 def _number(record: Record, column: str) -> float:
-    """A decimal comma is read where it cannot be one between thousands."""
-    value = record.value(column)
-    if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]+,([0-9]{1,2}|[0-9]{4,})\s*", value):
-        return float(value.replace(",", "."))
     if (number := read_number(record, column)) is None:
         raise ExperimentError(f"{record.place}: {column!r} is empty")
     return number

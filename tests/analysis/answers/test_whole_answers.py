@@ -94,9 +94,10 @@ def test_a_formula_is_not_the_number_in_it(text, grader):
 
 @BOTH
 def test_a_text_that_was_cut_off_gives_only_what_it_finished(grader):
-    texts = ["It is 12", r"\boxed{12", "#### 12", r"We want $\sqrt{144}$. So", "It is 12. Next,", r"\boxed{12}"]
+    texts = ["It is 12", r"\boxed{12", "#### 12", r"We want $\sqrt{144}$. So", "5 + 7 = 12 eggs. Step 2 is"]
+    texts += ["5 + 7 = 12 eggs. Then", "It is 12. Next,", "5 + 7. The answer is 12.\nQ: 3 and", r"\boxed{12}"]
     verdicts = [verdict(text, "12", grader, finish_reason="length") for text in texts]
-    assert verdicts == ["no answer"] * 4 + ["right"] * 2
+    assert verdicts == ["no answer"] * 6 + ["right"] * 3
 
 
 def test_a_pattern_cannot_take_a_part_of_a_number():

@@ -98,6 +98,14 @@ def test_a_header_in_another_case_or_with_spaces_reads_as_a_clean_one(score):
         go("data={source: mc.csv, choices: '[A, B, D]', answer: answer}", "strategies=[sample]", out="other")
 
 
+def test_a_spreadsheets_spaces_and_decimal_commas_are_read_and_its_total_is_refused(score):
+    Path("a.csv").write_text('prompt_id; text; answer; reward\n0; "1; 2"; 3; 0,125\n0; 3; 3; 1,5\n')
+    assert score("a.csv", metrics="best@2").text.tolist() == ["1; 2", "3"] and table("scored")["best@2"][0] == 1
+    Path("b.csv").write_text("text,answer\nx,1\ny,2\nTotal,3\n")
+    with pytest.raises(ExperimentError, match="line 4 looks like a spreadsheet's 'Total'"):
+        score("b.csv", out="other")
+
+
 def test_a_plugins_direction_says_what_is_best_also_beside_human_text(tiny_gpt2, decodelab):
     Path("mine.py").write_text(
         "from analysis import TextMetric\n"
