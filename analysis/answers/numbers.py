@@ -29,7 +29,7 @@ _UNIT = (
     r"(?:[kcmdnμµ]?m|kms|kgs|[kmμµ]?g|[mcd]?[lL]|[mn]?s|secs?|mins?|h|hrs?|yrs?|ft|in|yd|mi|mph|kph|kmh|lbs?|oz|gal|k?cal|k?Wh?"
     r"|[kMG]?Hz|[kKMGT]B|k?J|k?Pa|[NVCF]|mol|[ap]m|[AP]M|st|nd|rd|th|(?:unit|inche|meter|metre|mile)s|feet)"
 )
-_TIMES = r"\N{MULTIPLICATION SIGN}"
+_TIMES, _DASH = "\N{MULTIPLICATION SIGN}", "\N{EM DASH}"
 _GAP = rf"[ {MARK}]{{0,6}}"
 _BRACED = r"\{(?:[^{}]|\{[^{}]{0,99}\}){0,99}+\}"
 _DIGITS = r"(?:\d++(?:(?:[.,'_]|\ (?=\d{3}(?![\d/])))\d++)*+|(?<![\w.)])\.\d++)"
@@ -41,6 +41,7 @@ _NUMERAL = regex.compile(
         (?<=(?<!{_LETTER}){_UNIT}{MARK}?) (?:\^(?:\{{-?\d\}}|-?\d) | (?<=m|ft)[23]) (?!\d)   # m^2
         | (?<={_LETTER}) _ (?:\d++|{_BRACED})                                          # x_2
         | \b \p{{Lu}}{{1,4}} \d++ (?:\p{{Lu}}\p{{Ll}}?\d*+)*+ \b (?![.,]\d)            # H2O
+        | (?<=\d[^.]{{0,30}},\ not{_GAP}) {_DIGITS}                                     # 2 pages, not 10
     )
     | (?<=(?:\bis|\bare|[=:]){_GAP}) (?P<spelled>(?i:{_WORD}(?:[- ](?:and\ )?{_WORD}){{0,9}}))
       (?=(?:\ [a-z]+)?{_GAP}(?:[.!]|$))
@@ -75,7 +76,7 @@ _GROUPED = regex.compile(
 _NUMBER_BEFORE = rf"(?:(?:\d|\{{[^{{}}]{{1,20}}\}})[%°]?|{_SCALE}){_GAP}"
 _CONTINUES = regex.compile(
     rf"""(?<=
-        {_NUMBER_BEFORE} | \d[)\]'"]|\d'\ | \d[.,:] | \d\ :{_GAP} | {_LETTER} | \N{{EM DASH}}{MARK}? | \d{_GAP}[点點又]
+        {_NUMBER_BEFORE} | \d[)\]'"]|\d'\ | \d[.,:] | \d\ :{_GAP} | {_LETTER} | {_DASH}{MARK}? | \d{_GAP}[点點又]
         | (?:[+{_TIMES}÷/^_√π±∓<>≤≥≠{{]|\\[a-zA-Z]+|\S.?\*|\S\ ?-|^\ *--?(?!\ ))  {_GAP} [(\[]{{0,3}} {_GAP}
         | (?:{_LETTER}|[\d)])\( {_GAP} | [\[(]\S{{1,20}},{_GAP} | 分之 | 根号 | 不是
         | {_NUMBER_BEFORE} \)? (?i:,?\ ?(?:and|or)|to|through|x|times|over|of|out\ of|by|point|&|和|或|到|至) {_GAP}
@@ -91,7 +92,7 @@ _GOES_ON = regex.compile(
     (?!{_UNIT}(?!{_LETTER})){_LETTER} | [(_\p{{M}}半] | [.,:]\d | (?<=\.\d+)\.\.\. | [)\]]?!(?:{MARK}|!*[)}}/^=])
     | (?<={MARK}[\d.,]+)m\b | [)\]}}%]{{0,3}} {_GAP}
       (?: [+{_TIMES}÷^√π±∓*<>≤≥≠] | \\(?!end\b|checkmark|blacksquare|square)[a-zA-Z] | \d | ={_GAP}$
-        | [-/\N{{EM DASH}}] {_GAP} (?:$|[\d(\\]|(?![hsmgldLaI]){_LETTER}\b)
+        | [-/{_DASH}] {_GAP} (?:$|[\d(\\]|(?![hsmgldLaI]){_LETTER}\b)
         | (?:[bcefijknp-rt-z]|[MB]|bn|mn|mil|[mM]io|Mrd|[mM]ill?i(?:on|ard)\w+|millones|pi)\b(?![-'.]\w)
         | (?:squared|cubed|factorial|to\ the\ (?:power|\w+\ power)|(?:degrees\ |°\ ?[CF]?\ )?below\ zero|{_PARTS})
         | (?:and\ (?:a|{_WORD})[- ](?:half|quarters?|{_PARTS}) | (?:point|or|to|plus|minus|times|over)\ {_WORD})

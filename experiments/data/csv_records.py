@@ -115,11 +115,11 @@ def _is_spaced(cells: Sequence[str]) -> bool:
 
 def _has_spaced_delimiters(head: Sequence[str], delimiter: str) -> bool:
     """Whether one space follows each delimiter. Before the only other cell, that may be the first of its text."""
-    lines = [line for line in head if line.strip()]
-    rows = [_filled_cells(line, delimiter) for line in lines[:2]]
-    if len(rows) < 2 or not all(map(_is_spaced, rows)) or any(f"{delimiter}  " in line for line in lines):
+    header, *rows = (_filled_cells(line, delimiter) for line in head if line.strip())
+    spaced = next(filter(_is_spaced, rows), None)
+    if not (spaced and _is_spaced(header)) or any(f"{delimiter}  " in line for line in head):
         return False
-    return len(rows[0]) > 2 or rows[1][1].startswith(' "') or bool(_AMOUNT.fullmatch(rows[1][1]))
+    return len(header) > 2 or spaced[1].startswith(' "') or bool(_AMOUNT.fullmatch(spaced[1]))
 
 
 def _is_a_total(row: Sequence[str]) -> bool:

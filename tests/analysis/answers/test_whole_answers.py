@@ -53,6 +53,7 @@ def read(text, grader="number", **more):
         ("After day 3, 18 eggs are left.", "18"),
         ("We get 5 g of H2O.", "5"),
         ("16 - 3 = <<16-3=13>>13", "13"),
+        ("It has 2 pages, not 10.", "2"),
         ("- 18 eggs", "18"),
         ("The answer is:\n\\[\n6\n\\]\nThat took 2 steps.", "6"),
         ("She has *18* eggs.<|im_end|>", "18"),
