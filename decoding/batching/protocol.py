@@ -114,3 +114,23 @@ class PagedModel(LanguageModel, Protocol):
         self, cache: Any, sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
     ) -> PyTree:
         """Give each row its source's tokens from number `start` up to `end`. A row that is a source is its own."""
+
+
+@runtime_checkable
+class PooledModel(Protocol):
+    """A model that keeps what it has read in a pool of pages, as ours does. This is not a public interface."""
+
+    @property
+    def has_pool(self) -> bool:
+        """Whether a pool serves it as well as a cache does."""
+
+    def new_pool(self, pages: int, page_size: int) -> list[PyTree]:
+        """A tree for each layer, whose leaves start with [pages]."""
+
+    def read_new(
+        self, pool: Any, tokens: Int[Array, "new"], view: Any
+    ) -> tuple[Float[Array, "new width"], list[PyTree]]:
+        """Store tokens where a `View` says, and return their final hidden states. `pool` is used up."""
+
+    def logits_of(self, hidden: Float[Array, "new width"]) -> Float[Array, "new vocab"]:
+        """The logits that follow from final hidden states."""

@@ -11,15 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from decoding.batching.batch import Batch, Group, map_rows, seed_key
-from decoding.batching.protocol import LanguageModel, LookaheadModel
+from decoding.batching.protocol import LanguageModel, LookaheadModel, PooledModel
 from decoding.batching.sharding import RowSharding
 from decoding.engine import cache, compaction, scan, selecting
 from decoding.engine.generation import Copy, Generation
 from decoding.engine.host_state import HostState, Stop
-from decoding.engine.prompts import Prompts
+from decoding.engine.pooled import PooledModels
+from decoding.engine.prompts import Prompts, for_lengths, with_exits
+from decoding.engine.sampling import Row, Sampler
 from decoding.errors import DecodingError
 from decoding.notation import Strategies, parse
-from decoding.search.method import Consulting, method_of, sampling_for
+from decoding.paging.pool import Pool
+from decoding.paging.scheduler import Scheduler, Stream
+from decoding.rules.history import fewest_tokens
+from decoding.search.method import Consulting, Sampling, method_of, sampling_for
 from decoding.strategies import chain
 from decoding.strategies.component import is_shared
 from decoding.strategies.rule import Context, Logits
@@ -28,6 +33,9 @@ from decoding.strategies.vocabulary import Tokenizer, Vocabulary
 
 # Steps in one compiled call. Between calls the host applies stops, grows the cache, and can be interrupted.
 SEGMENT = 8
+# Under a higher cap, rows are sampled over a pool of pages. Under this one, a rectangle wastes little and is faster.
+LONGEST_RECTANGLE = 512
+PAGE_SIZE = 32
 
 
 def batch_kind(strategy: Strategy) -> Hashable:
@@ -48,9 +56,11 @@ class Decoder:
     seed: int
     eos_ids: Sequence[int]
     stop: Stop | None = None
-    cut: Callable[[Sequence[int], str], str] = lambda prompt, text: text
-    """Takes a stop string, and what follows it, off the text after a prompt."""
+    cut: Callable[[Sequence[int], str, Sequence[int]], str] = lambda prompt, text, passed: text
+    """Takes a stop string, and what follows it, off the text after a prompt. None counts in the passed tokens."""
     sharding: RowSharding = dataclasses.field(default_factory=RowSharding)
+    pool_bytes: int = 2**31
+    """The most that a pool may take. It is larger if one row needs that."""
 
     def decode(
         self,
@@ -65,11 +75,64 @@ class Decoder:
         """
         if method_of(copies[0].strategy).candidates:
             return self._select(prompts, copies, progress)
+        if self.is_pooled(copies):
+            rows, sampler = self._sampler(prompts, copies)
+            for stepped in sampler.steps():
+                left = sum(self.max_new_tokens - len(row.trace) for row in stepped if row.finish_reason)
+                progress(len(stepped), len(stepped) + left)
+            return [row.generation() for row in rows]
+        if not isinstance(method_of(copies[0].strategy), Sampling) and len(groups := self._groups(copies)) > 1:
+            # A search reads one group's rules, and binding may have given the copies arrays of unlike shapes.
+            ends = itertools.accumulate((group.samples.size for group in groups), initial=0)
+            parts = [self.decode(prompts, copies[start:end], progress) for start, end in itertools.pairwise(ends)]
+            by_key = {(row.prompt_id, row.strategy, row.sample): row for part in parts for row in part}
+            return [by_key[prompt_id, *copy] for prompt_id in prompts.given for copy in copies]
         drawn = settled = 0
         for host in self.segments(prompts, copies, SEGMENT):
             progress(host.drawn - drawn, host.settled - settled)
             drawn, settled = host.drawn, host.settled
         return host.generations()
+
+    def is_pooled(self, copies: Sequence[Copy]) -> bool:
+        """Whether they are decoded over a pool of pages, and not as a rectangle."""
+        is_sampled = isinstance(method_of(copies[0].strategy), Sampling)
+        is_offered = all(isinstance(model, PooledModel) and model.has_pool for model in self._models(copies))
+        return is_sampled and is_offered and self.sharding.is_serial and self.max_new_tokens > LONGEST_RECTANGLE
+
+    def _sampler(self, prompts: Prompts, copies: Sequence[Copy]) -> tuple[list[Row], Sampler]:
+        """The rows by prompt and copy, and what decodes them."""
+        groups = self._groups(copies)
+        method = method_of(groups[0].strategy)
+        templates, exits = (method.contexts, method.exits) if isinstance(method, Consulting) else ((), ())
+        contexts = [prompts, *map(prompts.in_other_context, templates)]
+        places = [(number, copy) for number, group in enumerate(groups) for copy in range(group.samples.size)]
+        streams = [
+            Stream(
+                tuple(list(map(int, context.given[prompt_id])) for context in contexts),
+                [Row(prompt_id, copy, *place) for copy, place in zip(copies, places, strict=True)],
+            )
+            for prompt_id in prompts.given
+        ]
+        rows = [row for stream in streams for row in stream.rows]
+        lengths = [len(prompt) for stream in streams for prompt in stream.prompts]
+        longest = max(lengths) + self.max_new_tokens
+        models = [with_exits(for_lengths(model, min(lengths), longest - 1), exits) for model in self._models(copies)]
+
+        page_bytes = sum(cache.size_of(jax.eval_shape(lambda m: m.new_pool(1, PAGE_SIZE), model)) for model in models)
+        pool = Pool(PAGE_SIZE, max(self.pool_bytes // page_bytes, len(contexts) * (longest // PAGE_SIZE + 1)))
+        most = len(prompts.ids) * len(copies) * len(contexts)
+        first_pages = len(prompts.ids) * len(contexts) * (prompts.tokens.shape[1] // PAGE_SIZE) + 2 * most
+        scheduler = Scheduler(pool, streams, most_rows=len(rows), steps=1, max_new_tokens=self.max_new_tokens)
+        on_device = PooledModels(models, pool, most, first_pages)
+        settings = seed_key(self.seed), self.eos_ids, self.max_new_tokens, self.stop
+        return rows, Sampler(scheduler, on_device, groups, len(prompts.ids), *settings)
+
+    def _groups(self, copies: Sequence[Copy]) -> tuple[Group, ...]:
+        if not 0 <= self.seed < 2**32:
+            raise DecodingError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if isinstance(method := method_of(copies[0].strategy), Consulting):
+            copies = [Copy(Strategy(strategy.rules, method.on(self.model)), sample) for strategy, sample in copies]
+        return group_copies(copies, self.vocabulary)
 
     def _select(
         self, prompts: Prompts, copies: Sequence[Copy], progress: Callable[[int, int], None]
@@ -83,7 +146,8 @@ class Decoder:
         def text_of(row: Generation) -> str:
             shown = row.tokens[:-1] if row.finish_reason == "eos" else row.tokens
             prompt = prompts.given[row.prompt_id]
-            return self.cut(prompt, self.vocabulary.tokenizer.decode(shown.tolist(), prompt))
+            passed = shown[: fewest_tokens(row.strategy.rules)].tolist()
+            return self.cut(prompt, self.vocabulary.tokenizer.decode(shown.tolist(), prompt), passed)
 
         return [
             selecting.select(copy, [drawn[prompt_id, *each] for each in selecting.candidates_of(copy)], text_of)
@@ -148,15 +212,12 @@ class Decoder:
 
     def batch(self, prompts: Prompts, copies: Sequence[Copy]) -> Batch:
         """Prefill, and gather what the compiled loop needs."""
-        if not 0 <= self.seed < 2**32:
-            raise DecodingError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
         method, models = method_of(copies[0].strategy), self._models(copies)
         if method.looks_ahead and not all(isinstance(model, LookaheadModel) for model in models):
             raise DecodingError(f"{method.name} needs models that offer the protocol decoding.LookaheadModel")
         sharding = self.sharding.over(len(prompts.ids))
         if isinstance(method, Consulting):
             method = method.on(self.model)
-            copies = [Copy(Strategy(strategy.rules, method), sample) for strategy, sample in copies]
             readings = [(prompts, self.model, method.exits)]
             readings += [(prompts.in_other_context(template), self.model, ()) for template in method.contexts]
         else:
@@ -166,7 +227,7 @@ class Decoder:
             prompts=jnp.asarray(prompts.tokens),
             lengths=jnp.asarray(prompts.lengths),
             prompt_ids=jnp.asarray(prompts.ids),
-            groups=group_copies(copies, self.vocabulary),
+            groups=self._groups(copies),
             key=seed_key(self.seed),
             eos_ids=jnp.asarray(np.array(self.eos_ids, np.int32)),
             max_new_tokens=jnp.int32(self.max_new_tokens),

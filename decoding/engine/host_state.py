@@ -11,10 +11,11 @@ from decoding.engine.generation import Copy, FinishReason, Generation
 from decoding.engine.prompts import Prompts
 from decoding.engine.scan import SegmentResult
 from decoding.errors import DecodingError
+from decoding.rules.history import fewest_tokens
 from decoding.strategies.rule import Draw
 
-Stop = Callable[[NDArray[np.int32], NDArray[np.int32], int], int | None]
-"""Takes a prompt's ids, a continuation's, and how many of the latter it has passed before.
+Stop = Callable[[NDArray[np.int32], NDArray[np.int32], int, int], int | None]
+"""Takes a prompt's ids, a continuation's, how many of those it has passed before, and how many cannot end it.
 
 Returns how many to keep if the continuation must stop, else None.
 """
@@ -78,7 +79,8 @@ class HostState:
             else:  # a beam's text becomes final all at once
                 tokens[:] = np.array(self._trace.token)[row, column, :count]
             prompt = self._prompts.tokens[row, : self._prompts.lengths[row]]
-            if (kept := stop(prompt, tokens[:-1] if tokens[-1] in self._eos_ids else tokens, seen)) is not None:
+            shown = tokens[:-1] if tokens[-1] in self._eos_ids else tokens
+            if (kept := stop(prompt, shown, seen, fewest_tokens(self._copies[column].strategy.rules))) is not None:
                 self.count[row, column], self.stopped[row, column] = kept, True
 
     def _row(self, whole: Draw, row: int, column: int) -> Generation:

@@ -1,5 +1,6 @@
 """Rules that read the text so far. They keep no state, so they work under every search method."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import jax
@@ -96,12 +97,17 @@ class _DryById(Rule):
 
 
 class MinTokens(Rule):
-    """Ban the end-of-sequence ids until `n` tokens have been generated. Stop strings still apply."""
+    """Ban the end-of-sequence ids, and ignore stop strings, until `n` tokens have been generated."""
 
     n: Annotated[int, Range(0)]
 
     def apply(self, logits: Logits, state: Any, context: Context) -> Logits:
         return _at(logits, jnp.where(context.step < self.n, context.eos_ids, -1)).set(-jnp.inf)
+
+
+def fewest_tokens(rules: Sequence[Rule]) -> int:
+    """How many tokens a chain generates before a stop string counts."""
+    return max((rule.n for rule in rules if isinstance(rule, MinTokens)), default=0)
 
 
 def _at(logits: Logits, ids: Int[Array, "n"]) -> Any:

@@ -185,7 +185,8 @@ class Consulting(Sampling):
 
     def consult(self, context: Context, logits: Array, *others: Logits) -> tuple[Context, Logits]:
         by_layer = logits.reshape(len(self.layers) + 1, -1)
-        other, layers = others[0] if others else None, by_layer if self.layers else None
+        other = others[0][-by_layer.shape[1] :] if others else None  # it may have early layers' logits too
+        layers = by_layer if self.layers else None
         return dataclasses.replace(context, other_logits=other, layer_logits=layers), by_layer[-1]
 
     @property

@@ -1,5 +1,6 @@
 """Makes the rows of `generations/`: decoded continuations, and scored human ones."""
 
+import dataclasses
 import typing
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,8 +11,10 @@ from analysis.answers.spans import thought_length
 from analysis.keys import HUMAN
 from decoding import Generation
 from decoding.rules.constraints import matches
+from decoding.rules.history import fewest_tokens
 from experiments.generation.batch_decoder import BatchDecoder
 from experiments.planning.batches import Block
+from experiments.planning.memory import batch_bytes
 from experiments.progress import Advance
 from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt
@@ -24,7 +27,8 @@ class RowGenerator:
     """Making one loads the arm's weights."""
 
     def __init__(self, arm: Arm) -> None:
-        self.arm, self.decoder = arm, arm.models.decoder()
+        # A CPU decodes the two halves of a batch side by side, each over a pool of its own.
+        self.arm, self.decoder = arm, dataclasses.replace(arm.models.decoder(), pool_bytes=batch_bytes(arm.models) // 2)
 
     def humans(self, prompts: Sequence[Prompt]) -> list[Row]:
         """Score the human continuations. They have no finish reason and no sampler's trace, and no stop cuts them."""
@@ -52,7 +56,8 @@ class RowGenerator:
     def row(self, prompt: Prompt, generation: Generation) -> Row:
         shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens
         row = vars(generation) | self._row(prompt, generation.strategy.label, generation.sample, shown.tolist())
-        row["text"] = self.arm.models.stops.cut(prompt.tokens, row["text"])
+        passed = shown[: fewest_tokens(generation.strategy.rules)].tolist()
+        row["text"] = self.arm.models.stops.cut(prompt.tokens, row["text"], passed)
         if matches(generation.strategy.rules, "") is not None:
             thought = thought_length(row["text"], self.arm.checkpoint.tokenizer.decode(prompt.tokens))
             row["matched"] = matches(generation.strategy.rules, row["text"], thought)

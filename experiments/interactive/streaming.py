@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from analysis.text.token_stream import TokenStream
 from decoding import Strategy
 from decoding.engine.generation import Copy
+from decoding.rules.history import fewest_tokens
 from decoding.search.method import method_of
 from experiments.generation.rows import RowGenerator
 from experiments.prompts.prompt import Prompt, padded
@@ -29,7 +30,8 @@ def stream_row(generator: RowGenerator, prompt: Prompt, strategy: Strategy) -> I
             token = int(row.tokens[position])
             decoded += stream.step(token)
             is_last = row.finish_reason and position == len(row.tokens) - 1
-            certain = generator.row(prompt, row)["text"] if is_last else stops.certain(prompt.tokens, decoded)
+            passed = row.tokens[: min(position + 1, fewest_tokens(strategy.rules))].tolist()
+            certain = generator.row(prompt, row)["text"] if is_last else stops.certain(prompt.tokens, decoded, passed)
             fragment = Fragment(certain[len(shown) :])
             fragment.token, fragment.logprob = token, float(row.logprobs[position])
             shown += fragment

@@ -1,6 +1,7 @@
 """Forces each prompt's choices, or its human continuation, through the rules of every cell."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -79,21 +80,27 @@ class ForcedTexts:
         ]
         prompts = {tuple(key): prompt for (key, _), (prompt, _) in reversed(list(zip(pairs, asked, strict=True)))}
 
-        def compute(model: Transformer, pairs: Sequence[Pair]) -> list[Any]:
-            texts = [(prompts[tuple(key)], ids) for key, ids in pairs]
-            forced = force_texts(model, vocabulary, cells, texts, self.seed, author.eos_ids)
-            found = {(number, cell): _scores(cell, result) for number, cell, result in forced}
-            return [[found[number, cell] for cell in cells] for number in range(len(pairs))]
+        kinds = {cell: self._kind(cell, author) for cell in cells}
+        lacking, found = [cell for cell in kinds if outputs.lacks(kinds[cell], pairs)], dict[Any, Any]()
 
-        labels = [cell.label + ", as a contrast" * _is_a_contrast(cell) for cell in cells]
-        rules = {
-            rule.name: self.rule_versions.get(rule.name, {}).get("source") for cell in cells for rule in cell.rules
-        }
-        schemas = [rule.content for cell in cells for rule in cell.rules if isinstance(rule, JsonSchema)]
-        revised = sorted({name for cell in cells for name in revisions_of(cell)})
-        kind = f"forced-{digest([labels, rules, schemas, self.seed, author.eos_ids, *revised])}"
-        entries = outputs.find("Forcing", kind, [f"cell {number}" for number in range(len(cells))], pairs, compute)
-        return list(zip(*entries, strict=True))
+        def compute(cell: Strategy, model: Transformer, pairs: Sequence[Pair]) -> list[Any]:
+            keys = [(tuple(key), tuple(ids)) for key, ids in pairs]
+            if new := [key for key in keys if (key, cell) not in found]:
+                texts = [(prompts[key], ids) for key, ids in new]
+                for number, of, forced in force_texts(model, vocabulary, lacking, texts, self.seed, author.eos_ids):
+                    found[new[number], of] = _scores(of, forced)
+            return [[found.pop((key, cell))] for key in keys]
+
+        entries = (
+            outputs.find("Forcing", kinds[cell], ["scores"], pairs, functools.partial(compute, cell)) for cell in cells
+        )
+        return [[scores for (scores,) in of_cell] for of_cell in entries]
+
+    def _kind(self, cell: Strategy, author: Checkpoint) -> str:
+        """Each cell's scores are stored apart, by all that decides them."""
+        rules = [self.rule_versions.get(rule.name, {}).get("source") for rule in cell.rules]
+        schemas = [rule.content for rule in cell.rules if isinstance(rule, JsonSchema)]
+        return f"forced-{digest([cell.label, rules, schemas, self.seed, author.eos_ids, *revisions_of(cell)])}"
 
 
 def _for_ranking(cell: Strategy) -> Strategy:

@@ -58,13 +58,17 @@ class ModelOutputs:
 
     def find(self, title: str, kind: str, columns: Sequence[str], pairs: list[Pair], compute: _Compute) -> list[Any]:
         """The entry of each pair, from the folder `kind` or else from `compute`."""
-        keys = [xxhash.xxh3_128_hexdigest(np.array([*first, -1, *second], "<i4").tobytes()) for first, second in pairs]
-        known: dict[str, Any] = {}
-        for file in parquet_files(self._folder / kind):
-            known |= {row[0]: row[1:] for row in read_parquet(file).to_pandas().itertuples(index=False)}
+        keys, known = list(map(_key, pairs)), self._stored(kind)
         if missing := {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}:
             known |= self._compute_and_store(title, kind, columns, missing, compute)
         return [known[key] for key in keys]
+
+    def lacks(self, kind: str, pairs: list[Pair]) -> bool:
+        return not self._stored(kind).keys() >= set(map(_key, pairs))
+
+    def _stored(self, kind: str) -> dict[str, Any]:
+        tables = (read_parquet(file).to_pandas() for file in parquet_files(self._folder / kind))
+        return {row[0]: row[1:] for table in tables for row in table.itertuples(index=False)}
 
     def _compute_and_store(
         self, title: str, kind: str, columns: Sequence[str], missing: dict[str, Pair], compute: _Compute
@@ -83,6 +87,10 @@ class ModelOutputs:
                 computed |= zip(keys, entries, strict=True)
                 advance(sum(len(missing[key][1]) for key in keys), len(keys))
         return computed
+
+
+def _key(pair: Pair) -> str:
+    return xxhash.xxh3_128_hexdigest(np.array([*pair[0], -1, *pair[1]], "<i4").tobytes())
 
 
 def peak_of(checkpoint: lm.Checkpoint, loader: ModelLoader, longest: int) -> Peak:

@@ -1,6 +1,7 @@
 """What a batch needs of one device's memory, and the batches that `batch_size: auto` stands for."""
 
 import dataclasses
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from decoding.batching.batch import Prefilled
 from decoding.batching.sharding import RowSharding
 from decoding.engine import scan
 from decoding.engine.cache import size_of
-from decoding.engine.decoder import batch_kind
+from decoding.engine.decoder import LONGEST_RECTANGLE, batch_kind
 from decoding.engine.generation import Copy
 from decoding.engine.prompts import Prompts, for_lengths, with_exits
 from decoding.search.method import method_of, other_contexts
@@ -55,6 +56,7 @@ class MemoryNeed(NamedTuple):
 class _CopySize(NamedTuple):
     held: int
     working: int
+    is_pooled: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +81,9 @@ class Footprint:
         for cell in _of_each_structure(models):
             size, kind = _copy_size(models, cell, width), batch_kind(cell)
             per_copy[kind] = max(size, per_copy.get(kind, size))
-            per_row = max(per_row, -(-sum(size) // method_of(cell).cost))
+            # Rows in a pool take memory as they grow, and wait if it is full.
+            share = LONGEST_RECTANGLE / models.settings.max_new_tokens if size.is_pooled else 1
+            per_row = max(per_row, math.ceil((size.held + size.working) * share / method_of(cell).cost))
         cap = models.settings.max_new_tokens
         per_prompt = sum(_prefix_size(model, width, cap) for model in models.footprints.values())
         # A block keeps its prompts as they were read for each kind of batch.
@@ -111,6 +115,9 @@ class Footprint:
         """While they are continued."""
         on_a_device, size = self._on_a_device(prompts), self.per_copy[batch_kind(copies[0].strategy)]
         held, working = on_a_device * len(copies) * size.held, on_a_device * len(copies) * size.working
+        if size.is_pooled:  # each half of the batch has room for one row at least
+            most = max(batch_bytes(self.models), min(2, on_a_device) * size.held)
+            held, working = min(held, most), working * min(held, most) // held
         working += self.tables + sum(model.widened_head for model in self.models.footprints.values())
         return MemoryNeed(self.models.weights_on_a_device, on_a_device * self.per_prompt, held, working)
 
@@ -122,14 +129,17 @@ class Footprint:
         if isinstance(batch_size, int):
             return batch_size, MemoryBudget()
         shards = self.models.placement.row_shards
-        budget = int(_SHARE_FOR_A_BATCH * (device_memory() - self.models.weights_on_a_device))
-        most = _MOST_ROWS_ACCELERATOR * shards
-        if is_cpu():
-            budget, most = min(budget, _CPU_BUDGET // shards), _MOST_ROWS_CPU
+        budget, most = batch_bytes(self.models), _MOST_ROWS_CPU if is_cpu() else _MOST_ROWS_ACCELERATOR * shards
         return most, MemoryBudget(budget - self.prefill(most).working, self.per_prompt, self.per_row, shards)
 
     def _on_a_device(self, prompts: int) -> int:
         return -(-prompts // self.models.placement.row_shards)
+
+
+def batch_bytes(models: ModelSet) -> int:
+    """What a batch may take of a device's memory."""
+    share = int(_SHARE_FOR_A_BATCH * (device_memory() - models.weights_on_a_device))
+    return min(share, _CPU_BUDGET // models.placement.row_shards) if is_cpu() else share
 
 
 class _UnreadPrompts(Prompts):
@@ -159,7 +169,8 @@ def _prefix_size(model: ModelFootprint, width: int, max_new_tokens: int, exits: 
 def _copy_size(models: ModelSet, cell: Strategy, width: int) -> _CopySize:
     """Of one prompt's one copy, in the caches' last stage."""
     if method_of(cell).candidates:
-        return _CopySize._make(method_of(cell).cost * part for part in _copy_size(models, Strategy(cell.rules), width))
+        one, count = _copy_size(models, Strategy(cell.rules), width), method_of(cell).cost
+        return _CopySize(count * one.held, count * one.working, one.is_pooled)
     decoder = dataclasses.replace(models.outline(), sharding=RowSharding())
     method, copies = method_of(cell), [Copy(cell, 0)]
     slots = decoder.stage_sizes(1, copies)[-1]
@@ -180,7 +191,7 @@ def _copy_size(models: ModelSet, cell: Strategy, width: int) -> _CopySize:
     in_growing = max(size_of(layer.keys) // model.head_shards for cache, model in caches for layer in cache)
     if footprints[0].is_widened:  # a layer's keys and values, each at twice its size
         in_a_step += 4 * in_growing
-    return _CopySize(held, max(in_a_step, in_growing))
+    return _CopySize(held, max(in_a_step, in_growing), models.outline().is_pooled(copies))
 
 
 def _share(tree: Any, model: ModelFootprint) -> int:

@@ -12,6 +12,7 @@ import regex
 from analysis.answers.spans import leaves_a_thought_open
 from decoding import Strategy
 from decoding.rules.constraints import ThinkingBudget, matches
+from decoding.rules.history import fewest_tokens
 from decoding.search.selection import Mbr
 from experiments.prompts.arm import Arm
 
@@ -21,6 +22,8 @@ COLUMNS = ["prompt_id", "prompt_tokens", "tokens", "text", "finish_reason"]
 def revisions_of(cell: Strategy, has_stops: bool = False) -> Iterator[str]:
     if has_stops:
         yield "stops_after_thoughts"
+    if has_stops and fewest_tokens(cell.rules):
+        yield "stops_after_min_tokens"
     if matches(cell.rules, "") is not None:
         yield "constrains_after_thoughts"
     if any(isinstance(rule, ThinkingBudget) for rule in cell.rules):
@@ -37,8 +40,8 @@ def outdated_by(revision: str, arm: Arm, cell: Strategy, rows: pd.DataFrame) -> 
 
 
 def _ends_elsewhere(arm: Arm, cell: Strategy, row: Any) -> bool:
-    """It may have ended inside a thought, or run past a stop string that byte tokens spell."""
-    end = arm.models.stops(row.prompt_tokens, row.tokens)
+    """It may have ended inside a thought or before `min_tokens`, or run past a stop string that byte tokens spell."""
+    end = arm.models.stops(row.prompt_tokens, row.tokens, 0, fewest_tokens(cell.rules))
     return end != len(row.tokens) and bool(end or row.finish_reason == "stop")
 
 
@@ -59,6 +62,7 @@ def _has_other_letters(arm: Arm, cell: Strategy, row: Any) -> bool:
 
 REVISIONS: dict[str, tuple[Callable[[Arm, Strategy, Any], bool], str]] = {
     "stops_after_thoughts": (_ends_elsewhere, "does not end where its stop string now applies"),
+    "stops_after_min_tokens": (_ends_elsewhere, "ended at a stop string before min_tokens"),
     "constrains_after_thoughts": (_starts_in_a_thought, "was constrained inside its thought"),
     "completes_the_closing_tag": (_restarts_the_tag, "had the closing tag of its thought started over"),
     "reads_any_script": (_has_other_letters, "was chosen by a utility that read only English words"),

@@ -37,13 +37,18 @@ class Block(nnx.Module):
         self.mlp_output_norm = Norm(a.width, a) if a.output_norms else None
 
     def __call__(self, streams: Streams, positions: Array, attend: Attend) -> tuple[Streams, KeyValues]:
-        """To attention and to the cache, a second stream is just as many heads more."""
+        attended, stored = attend(*self.heads(streams, positions), self.layer)
+        return self.rest(streams, attended), stored
+
+    def heads(self, streams: Streams, positions: Array) -> tuple[Array, Array, Array]:
+        """The queries, keys and values. To attention, a second stream is just as many heads more."""
         heads = [self.before_attention(x, positions, is_long) for is_long, x in streams.items()]
         queries, keys, values = (jnp.concatenate(parts, axis=2) for parts in zip(*heads, strict=True))
-        dtype = self.qkv.weight.dtype
-        attended, stored = attend(queries, keys.astype(dtype), values.astype(dtype), self.layer)
+        return queries, keys.astype(self.qkv.weight.dtype), values.astype(self.qkv.weight.dtype)
+
+    def rest(self, streams: Streams, attended: Array) -> Streams:
         parts = zip(streams, jnp.split(attended, len(streams), axis=2), strict=True)
-        return {is_long: self.after_attention(streams[is_long], part) for is_long, part in parts}, stored
+        return {is_long: self.after_attention(streams[is_long], part) for is_long, part in parts}
 
     def before_attention(
         self, x: Float[Array, "a b width"], positions: Array, is_long: bool = False

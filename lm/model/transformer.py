@@ -1,8 +1,9 @@
 """The one decoder-only transformer that serves every family."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from lm.architecture import Architecture
 from lm.attention import sequences, steps
 from lm.attention.cache import KeyValues, commit, copy_rows, end_of_prompt, slots_for
 from lm.attention.leaders import Distinct
+from lm.attention.pages import Pages, over_pages
+from lm.attention.parts import Part
 from lm.devices.placement import Placement
 from lm.devices.tiles import take
 from lm.layers import Linear, Norm, soft_cap, through, tuned_for_cpu
@@ -24,6 +27,10 @@ from lm.model.block import Attend, Block, Streams
 TOKENS_PER_PASS = 2048
 # Unless it is told otherwise, a cache allows `commit` to store this many tokens at once.
 _USUAL_REACH = 17
+
+
+_Flat = tuple[Any, list[Array]]
+"""A module's structure and its weights."""
 
 
 class Prefix(NamedTuple):
@@ -210,6 +217,44 @@ class Transformer(nnx.Module):
     def prompt_states(self, prefix: Prefix) -> Float[Array, "prompts length width"]:
         return prefix.hidden
 
+    @property
+    def has_pool(self) -> bool:
+        """A pool keeps the tokens that a window has left behind, and a CPU would convert all of it from bfloat16."""
+        return self.embedding.weight.dtype == jnp.float32 and not any(x.window for x in self.architecture.layers)
+
+    def new_pool(self, pages: int, page_size: int) -> list[Pages]:
+        a = self.architecture
+        heads, dtype = a.kv_heads * len(self._as_long), self.embedding.weight.dtype
+        shapes = (pages, heads, a.head_size, page_size), (pages, heads, page_size, a.head_size)
+        return [Pages._make(jnp.zeros(shape, dtype) for shape in shapes) for _ in a.layers]
+
+    def read_new(self, pool: Sequence[Pages], tokens: Int[Array, "new"], view: Any) -> tuple[Array, list[Pages]]:
+        """Store tokens where `view` says, each at its own position, and return their final hidden states.
+
+        It calls one compiled block after another, so a new shape costs the compilation of just one.
+        """
+        ends, blocks = self._in_pieces
+        streams, early, written = _before_blocks(*ends, tokens, view.positions), dict[int, Streams](), []
+        for number, (block, pages) in enumerate(zip(blocks, pool, strict=True)):
+            early |= {number: streams} if number in self._exits else {}
+            queries, keys, values = _before_attention(*block, streams, view.positions)
+            attended, pages = over_pages(queries, keys, values, pages, view, self.architecture.layers[number])
+            streams = _after_attention(*block, streams, attended)
+            written.append(pages)
+        return _after_blocks(*ends, [early[layer] for layer in self._exits], streams, view.positions), written
+
+    def logits_of(self, hidden: Float[Array, "new width"]) -> Float[Array, "new vocab"]:
+        return _logits(*self._in_pieces[0], hidden)
+
+    @property
+    def _in_pieces(self) -> tuple[_Flat, list[_Flat]]:
+        """Its blocks and all the rest. Flattening them anew would take as long as a small model's step."""
+        if self not in _PIECES:
+            ends = nnx.clone(self)
+            ends.blocks = nnx.List([])
+            _PIECES[self] = _flat(ends), list(map(_flat, self.blocks))
+        return _PIECES[self]
+
     def _empty(self, rows: int, slots: Sequence[int]) -> tuple[KeyValues, ...]:
         a, dtype = self.architecture, self.embedding.weight.dtype
         heads = a.kv_heads * len(self._as_long)
@@ -240,11 +285,6 @@ class Transformer(nnx.Module):
         return x if self.positions is None else x + self.positions.rows(positions)
 
     def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[KeyValues, ...]]:
-        def in_effect(streams: Streams) -> Array:
-            if len(streams) == 1 or not (limit := self.architecture.short_length):
-                return streams[self._as_long[0]]
-            return jnp.where(positions[..., None] < limit, streams[False], streams[True])
-
         streams = dict.fromkeys(self._as_long, self.placement.split(self._embed(tokens, positions), None))
         # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
         inputs, layers = [], []
@@ -252,8 +292,16 @@ class Transformer(nnx.Module):
             inputs.append(streams)
             streams, stored = _run_block(block, streams, positions, attend)
             layers.append(stored)
-        early = [through(self.project_out, in_effect(inputs[layer])) for layer in self._exits]
-        return jnp.concatenate([*early, self._final(in_effect(streams))], axis=-1), tuple(layers)
+        return self._hidden([inputs[layer] for layer in self._exits], streams, positions), tuple(layers)
+
+    def _hidden(self, early: Sequence[Streams], last: Streams, positions: Array) -> Array:
+        def in_effect(streams: Streams) -> Array:
+            if len(streams) == 1 or not (limit := self.architecture.short_length):
+                return streams[self._as_long[0]]
+            return jnp.where(positions[..., None] < limit, streams[False], streams[True])
+
+        exits = [through(self.project_out, in_effect(streams)) for streams in early]
+        return jnp.concatenate([*exits, self._final(in_effect(last))], axis=-1)
 
     def _final(self, x: Float[Array, "... width"]) -> Array:
         return through(self.project_out, through(self.norm, x))
@@ -286,3 +334,47 @@ def _in_passes(read: Callable[..., Prefix], size: int, empty: Prefix, *prompts: 
 def _run_block(block: Block, streams: Streams, positions: Array, attend: Attend) -> tuple[Streams, KeyValues]:
     """Like blocks are traced once. XLA inlines the calls."""
     return block(streams, positions, attend)
+
+
+_PIECES: weakref.WeakKeyDictionary[Transformer, tuple[_Flat, list[_Flat]]] = weakref.WeakKeyDictionary()
+
+
+def _flat(module: nnx.Module) -> _Flat:
+    weights, structure = jax.tree.flatten(module)
+    return _interned(structure), weights
+
+
+@functools.cache
+def _interned(structure: Any) -> Any:
+    """`jit` then finds its program by identity, without comparing two structures."""
+    return structure
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _before_blocks(structure: Any, weights: list[Array], tokens: Array, positions: Array) -> Streams:
+    model = structure.unflatten(weights)
+    return dict.fromkeys(model._as_long, model._embed(tokens[None], positions[None, : len(tokens)]))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _before_attention(structure: Any, weights: list[Array], streams: Streams, positions: Array) -> list[Array]:
+    """Padded to the view's room."""
+    count = next(iter(streams.values())).shape[1]
+    heads = structure.unflatten(weights).heads(streams, positions[None, :count])
+    return [jnp.pad(x[0], [(0, len(positions) - count), *[(0, 0)] * (x.ndim - 2)]) for x in heads]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _after_attention(structure: Any, weights: list[Array], streams: Streams, attended: Part) -> Streams:
+    count = next(iter(streams.values())).shape[1]
+    return structure.unflatten(weights).rest(streams, (attended.weighted / attended.total)[None, :count])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _after_blocks(structure: Any, weights: list[Array], early: list[Streams], last: Streams, positions: Array) -> Array:
+    return structure.unflatten(weights)._hidden(early, last, positions[None, : next(iter(last.values())).shape[1]])[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _logits(structure: Any, weights: list[Array], hidden: Array) -> Array:
+    return structure.unflatten(weights).logits(hidden)

@@ -5,12 +5,14 @@ import itertools
 import math
 import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import log_softmax, softmax
 
+import decoding
 import lm
 from decoding import DecodingError, StrategyError, generate, parse
 from decoding.engine import cache
@@ -204,3 +206,25 @@ def test_a_beams_cost_runs_until_its_search_ends():
     model = Markov(jnp.log(jnp.array([[0.8, 0.1, 0.1], [0.7, 1e-9, 0.3], [0.4, 0.3, 0.3]])))
     (row,) = generate(model, [[1]], "beam(2)", max_new_tokens=30, eos_ids=[2])
     assert row.tokens.tolist() == [2] and row.cost == 2 * 5
+
+
+class BanFirst(decoding.Rule):
+    count: int
+
+    def bind(self, vocabulary):
+        return _Ban(jnp.arange(self.count))
+
+
+class _Ban(decoding.Rule):
+    ids: jax.Array
+
+    def __call__(self, logits):
+        return logits.at[self.ids].set(-jnp.inf)
+
+
+@pytest.mark.parametrize("search", ["beam(2)", "contrastive_search(2, 0.5)", "speculative('draft')"])
+def test_cells_whose_bound_rules_differ_in_shape_each_keep_their_own(search):
+    model = LookaheadMarkov(jnp.tile(-3.0 * jnp.arange(9.0), (9, 1)))
+    cells = decoding.Term(BanFirst)([1, 6]) | decoding.parse(search)
+    first, second = decoding.generate(model, [[0]], cells, max_new_tokens=6, helpers={"draft": model})
+    assert 1 <= first.tokens.min() < 6 <= second.tokens.min()

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from experiments import ExperimentError, score
+from experiments.measuring import forced_scores
 from tests.experiments.runs import DOCUMENTS, go, write_lines
 from tests.tiny import byte_tokenizer
 
@@ -75,8 +76,20 @@ def test_dola_ranks_choices_by_the_contrast_and_cuts_none(study, transformers, t
     go(*CHOOSING, "strategies=['dola((1,), alpha=0.9)']")
     (stored,) = Path("out/scores").glob("*/forced-*/*.parquet")
     expected = np.array([[contrast(question, choice) for choice in question["choices"]] for question in QUESTIONS])
-    assert sorted(pd.read_parquet(stored)["cell 0"].map(sum)) == pytest.approx(sorted(expected.ravel()), abs=1e-3)
+    assert sorted(pd.read_parquet(stored).scores.map(sum)) == pytest.approx(sorted(expected.ravel()), abs=1e-3)
     assert pd.read_parquet("out/text_metrics.parquet").given_answer.tolist() == ["ABCD"[n] for n in expected.argmax(1)]
+
+
+def test_a_cell_that_is_added_forces_only_its_own_choices(study, monkeypatch):
+    write_lines("mc.jsonl", QUESTIONS)
+    go(*CHOOSING, "strategies=['temperature([2.0, 3.0])']")
+    forced, force = [], forced_scores.force_texts
+    monkeypatch.setattr(forced_scores, "force_texts", lambda *given: forced.append(given[2]) or force(*given))
+    grown = go(*CHOOSING, "strategies=['temperature([0.5, 2.0, 3.0, 4.0])']").metrics
+    assert [[cell.label for cell in cells] for cells in forced] == [["temperature(0.5)", "temperature(4.0)"]]
+    pd.testing.assert_frame_equal(
+        grown, go(*CHOOSING, "strategies=['temperature([0.5, 2.0, 3.0, 4.0])']", out="b").metrics
+    )
 
 
 def test_the_grader_follows_from_the_answers_beyond_the_limit_too(study):

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 import experiments
 from analysis.text.token_stream import TokenStream
+from experiments import Model
 from experiments.models.stops import Stops
 from lm.files.tokenizer import Tokenizer
 from tests.tiny import byte_tokenizer
@@ -69,3 +70,10 @@ def test_stored_rows_that_stopped_inside_a_thought_are_not_joined_by_new_ones(st
     manifest.write_text(manifest.read_text().replace("stops_after_thoughts", "unused"))
     with pytest.raises(experiments.ExperimentError, match="does not end where its stop string now applies"):
         experiments.run(experiments.load_config(study, options), "out", report=False, quiet=True)
+
+
+def test_a_stop_string_counts_only_after_the_tokens_that_min_tokens_asks_for(tiny_gpt2):
+    model, cell = Model(str(tiny_gpt2)), "logit_bias({'a': 1000}) | min_tokens(3) | greedy"
+    (row,) = model.generate("Hi", cell, max_new_tokens=9, stop=["aa"]).itertuples()
+    assert (row.text, len(row.tokens), row.finish_reason) == ("aa", 4, "stop")
+    assert "".join(model.stream("Hi", cell, max_new_tokens=9, stop=["a"])) == "aaa"
