@@ -14,6 +14,7 @@ FORMS: tuple[Form, ...] = get_args(Form)
 LETTERS = 26
 
 _USUAL_LETTERS = 10
+_NARROW = {0xFF21 + index: ord("A") + index for index in range(LETTERS)}  # from full-width capitals
 _DECORATION = " \t\r\n$*_`()[]{}.:\"'\\。\N{FULLWIDTH LEFT PARENTHESIS}\N{FULLWIDTH RIGHT PARENTHESIS}"
 _IN_A_WORD = r"[\p{Latin}\d'\N{RIGHT SINGLE QUOTATION MARK}-]"
 # "A" and "I" are words too.
@@ -26,12 +27,13 @@ _DECLARES = regex.compile(
     r"(?<!(?:correct|right|best|final|my|first|second|next|last)\ \w+)"
     r"|antwort|respuesta|réponse|resposta|risposta|ответ)"
     r"\b[*_ ]{0,3}(?:(?:is|would\ be|must\ be|should\ be|ist|es|est)\b|[:=])"
-    rf"|(?:答案|答え|正解|정답)(?:[是为為は은:\N{{FULLWIDTH COLON}}]|选项?)|故选)"
+    rf"|(?:答案|答え|正解|정답)(?:[是为為は은:\N{{FULLWIDTH COLON}}]|选项?)|故选"
+    r"|(?m:^A:(?=\ \(?[A-Z][.)]?\s*?$)))"
     rf"(?:{_OPENING}(?:option\ |choice\ |选项))?{_OPENING}"
 )
 _DECLARED = regex.compile(rf"{_LETTER}|(?P<letter>[a-z])(?=[*_$]{{0,2}}(?:[)\]}}]|[.,](?!\w)|\s*?$))", regex.MULTILINE)
 _ANOTHER = regex.compile(
-    rf"(?:{_CLOSING}(?:[,;/&+、和或\N{{FULLWIDTH COMMA}}]|\b(?:and|or)\b)){{0,2}}"
+    rf"(?:{_CLOSING}(?:[,;/&+、和或\N{{FULLWIDTH COMMA}}]|\b(?:and|or)(?: maybe| perhaps)?\b)){{0,2}}"
     rf"{_CLOSING}(?:[ $*_(\[{{]|\\[a-z]+){{0,9}}"
     rf"(?:{_LETTER}(?!\ (?:is|are|was)\b)|(?<=[,/] ?|or |and )(?P<letter>[a-z])(?![ \w']))"
 )
@@ -41,7 +43,7 @@ _LEADING = regex.compile(
 _DECORATED = regex.compile(r"(?:\(|\*\*|__|\$)(?P<letter>[A-Z])(?:\)|\.?\*\*|__|\$)")
 _ALONE = regex.compile(rf"(?<!{_IN_A_WORD}|°|\w\.){_LETTER}")
 _DENIED_BEFORE = regex.compile(
-    rf"(?i)(?<=(?:\b(?:not|never|neither|nor|except|eliminate|rule\ out|than|{_WRONG}\ (?:answer|option|choice)\ is)"
+    rf"(?i)(?<=(?:\b(?:(?:can)?not|never|neither|nor|except|eliminate|rule\ out|than|{_WRONG}\ (?:answer|option|choice)\ is)"
     r"|n't|不是|不选)(?:\ be|\ choose|\ pick)?(?:\ option|\ choice)?[ $*_(:]{0,6})"
 )
 _DENIED_AFTER = regex.compile(rf"(?i){_CLOSING}(?:is\ ?{_WRONG}|can(?:not|'t)|不|错)")
@@ -76,6 +78,7 @@ def chosen(text: str, choices: Sequence[str], by_index: bool = False) -> Answer 
     """
     if not text.strip():
         return None
+    text = text.translate(_NARROW)
     has_digits = any(regex.search(r"\d", choice) for choice in choices)
     forms: list[Form] = ["letter", "text", "index"] if (choices or by_index) and not has_digits else ["letter", "text"]
     if letter := _named(text, forms, choices):

@@ -18,6 +18,7 @@ import psutil
 
 from analysis.answers.formulas import only_number
 from analysis.answers.numbers import rational
+from analysis.answers.spans import without_text_commands
 from analysis.errors import AnalysisError
 
 SECONDS = 5.0
@@ -29,7 +30,8 @@ _UNIT = re.compile(
     r"|(?<![\\\w])(?:[ckm]m|[km]g|m[lL]|ft|lbs?|oz|mph|(?!\w*illion|thousand|hundred|squared|cubed)[a-z]{4,}))"
     r"(?:\^\{?[23]\}?)?){1,9}$"
 )
-_SHORT_UNIT = re.compile(r".*\d\\? [a-zA-Z](?:/[a-z]+)?(?:\^\{?[23]\}?)?")
+_SHORT_UNIT = re.compile(r".*\d\\? (?:[a-zA-Z](?:/[a-z]+)?(?:\^\{?[23]\}?)?|(?=[a-z]*[aeiou])[a-z]{3,}(?: [a-z]+)*)")
+"""One that counts as such only where the right answer is a plain number."""
 _PERCENT = re.compile(r"\s*(?:\\?%|(?:\\text\{)?\s*percent\}?)$")
 _CLOCK = re.compile(r"(?i)(?:\\text\{)?0?(\d+(?: ?: ?\d+)+)(?:[\\ ~,]|text\{|mathrm\{)*(?:([ap])\.? ?m\.?)?\}?")
 _BASE = re.compile(r"(\w+?)_\{?(\d+)\}?")
@@ -51,7 +53,7 @@ def equivalent(expected: str, given: str) -> bool:
     if bases[0] and bases[1]:
         return bases[0].groups() == bases[1].groups()
     wanted = _values(expected)
-    if wanted and _SHORT_UNIT.fullmatch(given) and (number := only_number(given)):
+    if wanted and _SHORT_UNIT.fullmatch(without_text_commands(given)) and (number := only_number(given)):
         given = number.value
     if wanted and (found := _values(given)):
         if len(wanted) == len(found):  # both are percentages, or neither is

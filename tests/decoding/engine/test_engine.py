@@ -127,7 +127,7 @@ def test_a_stop_is_told_what_is_new_while_an_accelerator_goes_on(monkeypatch, po
     segments, advance, asked = [], scan.advance, []
     monkeypatch.setattr(scan, "advance", lambda *a: segments.append(1) or advance(*a))
 
-    def at_thirty(prompt, tokens, seen):
+    def at_thirty(prompt, tokens, seen, fewest):
         if prompt[0] == 0:
             asked.append((seen, tokens[seen:].tolist(), len(segments)))
         return tokens.tolist().index(30) + 1 if 30 in tokens else None
