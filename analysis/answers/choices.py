@@ -43,7 +43,8 @@ _LEADING = regex.compile(
 _DECORATED = regex.compile(r"(?:\(|\*\*|__|\$)(?P<letter>[A-Z])(?:\)|\.?\*\*|__|\$)")
 _ALONE = regex.compile(rf"(?<!{_IN_A_WORD}|°|\w\.){_LETTER}")
 _DENIED_BEFORE = regex.compile(
-    rf"(?i)(?<=(?:\b(?:(?:can)?not|never|neither|nor|except|eliminate|rule\ out|than|{_WRONG}\ (?:answer|option|choice)\ is)"
+    rf"(?i)(?<=(?:\b(?:(?:can)?not|never|neither|nor|except|eliminate|rule\ out|than"
+    rf"|{_WRONG}\ (?:answer|option|choice)\ is)"
     r"|n't|不是|不选)(?:\ be|\ choose|\ pick)?(?:\ option|\ choice)?[ $*_(:]{0,6})"
 )
 _DENIED_AFTER = regex.compile(rf"(?i){_CLOSING}(?:is\ ?{_WRONG}|can(?:not|'t)|不|错)")
