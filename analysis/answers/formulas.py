@@ -39,10 +39,8 @@ def only_number(text: str) -> Answer | None:
     if _SEVERAL_EQUATIONS.search(text) or re.search(r"\d!+\s*$", text):
         return None
     start = max((sign.end() for sign in _EQUALS.finditer(text)), default=0)
-    found = list(itertools.islice(numerals(text[start:]), 2))
-    if len(found) != 1 or not found[0].spelling:
-        return None
-    return Answer(found[0].spelling, found[0].span).moved(start)
+    found = only_numeral(text[start:])
+    return found.moved(start) if found else None
 
 
 def marked_formula(text: str) -> Answer | None:
@@ -75,10 +73,10 @@ def last_formula(text: str) -> Answer | None:
     return marked_formula(text) if not numeral and len(text.split()) == 1 else None
 
 
-def has_one_numeral(text: str) -> bool:
-    """Whether it has just one, which gives a number."""
+def only_numeral(text: str) -> Answer | None:
+    """None unless it has just one, which gives a number."""
     found = list(itertools.islice(numerals(text), 2))
-    return len(found) == 1 and found[0].spelling is not None
+    return Answer(found[0].spelling, found[0].span) if len(found) == 1 and found[0].spelling else None
 
 
 def is_one_answer(sentence: str, words: int = 4) -> bool:

@@ -86,7 +86,8 @@ class Grading:
 
     def bare(self, answer: str) -> str:
         """A right answer without the worked solution around it, if that marks it."""
-        answer = answer[slice(*(self._matched(answer) if self.pattern else None) or marks.tagged(answer) or (None,))]
+        if part := (self._matched(answer) if self.pattern else None) or marks.tagged(answer):
+            answer = answer[slice(*part)]
         spans = marks.last_boxes(answer) or filter(None, [marks.after_hashes(answer)])
         return (", ".join(dict.fromkeys(answer[slice(*span)].strip() for span in spans)) or answer).strip()
 
@@ -104,7 +105,7 @@ class Grading:
         if last is None:
             return None
         start, end = last.span(next((number for number, part in enumerate(last.groups(), 1) if part is not None), 0))
-        if self.grader == "number" and numbers.rational(last.string[start:end]) is not None:
+        if self.grader == "number" and numbers.rational(text[start:end]) is not None:
             # A pattern such as (\d+) finds a part of -1,200.5.
             around = (n.span for n in numbers.numerals(text) if n.span[0] < end and start < n.span[1])
             return next(around, (start, end))
@@ -123,7 +124,7 @@ class Grading:
             answer = last(said)
             return answer and answer.moved(sentence[0])
         # In a text that was cut off, one of several numbers is a step of the working, and a formula may be too.
-        return None if is_cut_off and not formulas.has_one_numeral(text) else last(text)
+        return None if is_cut_off and not formulas.only_numeral(text) else last(text)
 
     def _is_no_heading(self, text: str, line: Span) -> bool:
         content = text[slice(*line)]

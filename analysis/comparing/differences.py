@@ -69,10 +69,11 @@ def on_shared_prompts(results: Results, first: Any, second: Any) -> tuple[Estima
     prompts, others = results.prompts_of(first), results.prompts_of(second)
     if prompts is None or others is None or not np.isfinite([*own.left_out, *other.left_out]).all():
         return own, other, False
-    if np.isin(prompts, others).sum() < max(2, min(len(prompts), len(others)) / 2):
+    is_shared = np.isin(prompts, others)
+    if is_shared.sum() < max(2, min(len(prompts), len(others)) / 2):
         return own, other, False
     scale, unscale = (np.log, np.exp) if first["is_exponential"] else (np.asarray, np.asarray)
-    own = own.mapped(scale).among(np.isin(prompts, others)).mapped(unscale)
+    own = own.mapped(scale).among(is_shared).mapped(unscale)
     return own, other.mapped(scale).among(np.isin(others, prompts)).mapped(unscale), True
 
 

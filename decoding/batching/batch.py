@@ -1,8 +1,9 @@
 """A batch inside the compiled loop: what stays fixed, what changes, and the steps that all search methods share."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -13,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from decoding.batching.sharding import RowSharding
+from decoding.errors import DecodingError
 from decoding.strategies.component import is_shared
 from decoding.strategies.rule import Context, Draw
 from decoding.strategies.strategy import Strategy
@@ -33,6 +35,15 @@ class Group(NamedTuple):
     strategy: Strategy
     """Each traced parameter is an array with one value a copy."""
     samples: Int[Array, "copies"]
+
+    def strategy_of(self, copy: Array) -> Strategy:
+        return jax.tree.map(lambda x: x if is_shared(x) else x[copy], self.strategy, is_leaf=is_shared)
+
+
+def columns_of(groups: Sequence[Group]) -> list[slice]:
+    """Where each group lies among the copies."""
+    edges = itertools.accumulate((group.samples.size for group in groups), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
 class Prefilled(NamedTuple):
@@ -90,6 +101,10 @@ class State(NamedTuple):
 
 def fault_of(entropy: Array, drawable: Array) -> Array:
     return jnp.where(jnp.isnan(entropy), BAD_LOGITS, jnp.where(drawable, 0, NO_TOKEN_LEFT))
+
+
+def fault_error(strategy: Strategy, prompt_id: int, fault: int) -> DecodingError:
+    return DecodingError(f"{strategy} cannot draw a token for prompt {prompt_id}: {FAULTS[fault]}")
 
 
 def write(trace: Any, values: Any, index: Array) -> Any:
@@ -175,7 +190,7 @@ def map_rows(
 
     def on_row(row: tuple[Any, ...]) -> Any:
         (prompt, copy, *_), continuation, count, key, row_values = row
-        strategy = jax.tree.map(lambda x: x if is_shared(x) else x[copy], group.strategy, is_leaf=is_shared)
+        strategy = group.strategy_of(copy)
         tokens = _text_so_far(batch.prompts[prompt], batch.lengths[prompt], continuation, count)
         return function(strategy, Context(key, count, tokens, batch.lengths[prompt], batch.eos_ids), *row_values)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from decoding.batching.batch import Batch, Group, map_rows, seed_key
+from decoding.batching.batch import Batch, Group, columns_of, map_rows, seed_key
 from decoding.batching.protocol import LanguageModel, LookaheadModel, PooledModel
 from decoding.batching.sharding import RowSharding
 from decoding.engine import cache, compaction, scan, selecting
@@ -83,8 +83,7 @@ class Decoder:
             return [row.generation() for row in rows]
         if not isinstance(method_of(copies[0].strategy), Sampling) and len(groups := self._groups(copies)) > 1:
             # A search reads one group's rules, and binding may have given the copies arrays of unlike shapes.
-            ends = itertools.accumulate((group.samples.size for group in groups), initial=0)
-            parts = [self.decode(prompts, copies[start:end], progress) for start, end in itertools.pairwise(ends)]
+            parts = [self.decode(prompts, copies[columns], progress) for columns in columns_of(groups)]
             by_key = {(row.prompt_id, row.strategy, row.sample): row for part in parts for row in part}
             return [by_key[prompt_id, *copy] for prompt_id in prompts.given for copy in copies]
         drawn = settled = 0

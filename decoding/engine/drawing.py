@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from decoding.batching.batch import Group, row_key
 from decoding.search.method import choose
 from decoding.strategies import chain
-from decoding.strategies.component import is_shared
 from decoding.strategies.rule import Context, Draw
 from decoding.strategies.strategy import Strategy
 
@@ -33,9 +32,8 @@ class Slots(NamedTuple):
 
 def _of_slot(group: Group, slots: Slots, slot: Array, key: PRNGKeyArray, eos_ids: Array) -> tuple[Strategy, Context]:
     copy, step = slots.copy[slot], slots.step[slot]
-    strategy = jax.tree.map(lambda x: x if is_shared(x) else x[copy], group.strategy, is_leaf=is_shared)
     own_key = row_key(key, slots.prompt_id[slot], group.samples[copy], step)
-    return strategy, Context(own_key, step, slots.tokens[slot], slots.prompt_length[slot], eos_ids)
+    return group.strategy_of(copy), Context(own_key, step, slots.tokens[slot], slots.prompt_length[slot], eos_ids)
 
 
 @jax.jit

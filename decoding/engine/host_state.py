@@ -6,11 +6,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from decoding.batching.batch import FAULTS
+from decoding.batching.batch import fault_error
 from decoding.engine.generation import Copy, FinishReason, Generation
 from decoding.engine.prompts import Prompts
 from decoding.engine.scan import SegmentResult
-from decoding.errors import DecodingError
 from decoding.rules.history import fewest_tokens
 from decoding.strategies.rule import Draw
 
@@ -43,10 +42,7 @@ class HostState:
             self._apply_stop(self._stop, grown, before, result.last_tokens)
         if (failed := (result.fault > 0) & ~self.stopped).any():
             row, column = np.argwhere(failed)[0]
-            raise DecodingError(
-                f"{self._copies[column].strategy} cannot draw a token "
-                f"for prompt {self._prompts.ids[row]}: {FAULTS[result.fault[row, column]]}"
-            )
+            raise fault_error(self._copies[column].strategy, self._prompts.ids[row], result.fault[row, column])
         self.step, self.active = int(result.step), result.active & ~self.stopped
 
     @property

@@ -64,7 +64,6 @@ class PooledModels:
         if len(self._pool.holders) <= self._size:
             return
         size = min(self._pool.capacity, max(len(self._pool.holders), round(_GROWTH * self._size)))
-        self._pages = list(map(list, self._pages))
         for pages in self._pages:
             for number in range(len(pages)):
                 pages[number] = jax.block_until_ready(_extended(pages[number], size - self._size))

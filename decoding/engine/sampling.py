@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from decoding.batching.batch import BAD_LOGITS, FAULTS, NO_TOKEN_LEFT, Group
+from decoding.batching.batch import BAD_LOGITS, NO_TOKEN_LEFT, Group, fault_error
 from decoding.engine import drawing
 from decoding.engine.generation import Copy, FinishReason, Generation
 from decoding.engine.host_state import Stop
 from decoding.engine.pooled import PooledModels
-from decoding.errors import DecodingError
 from decoding.paging.scheduler import Scheduler, Stream
 from decoding.paging.view import padded
 from decoding.rules.history import fewest_tokens
@@ -101,8 +100,7 @@ class Sampler:
         for row in stream.rows:
             draw, strategy = row.trace[-1], row.copy.strategy
             if math.isnan(draw["entropy"]) or not math.isfinite(draw["sampler_logprob"]):
-                fault = FAULTS[BAD_LOGITS if math.isnan(draw["entropy"]) else NO_TOKEN_LEFT]
-                raise DecodingError(f"{strategy} cannot draw a token for prompt {row.prompt_id}: {fault}")
+                raise fault_error(strategy, row.prompt_id, BAD_LOGITS if math.isnan(draw["entropy"]) else NO_TOKEN_LEFT)
             if (key := (int(draw["token"]), fewest_tokens(strategy.rules))) not in endings:
                 endings[key] = self._ending(stream, *key)
             row.finish_reason = endings[key]

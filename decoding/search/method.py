@@ -1,7 +1,6 @@
 """The interface of a search method, and the one that applies when none is written: a draw for each token."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from decoding.batching.batch import Batch, State, emit, feed, map_rows
+from decoding.batching.batch import Batch, State, columns_of, emit, feed, map_rows
 from decoding.batching.protocol import LanguageModel, LayeredModel, PagedModel
 from decoding.batching.sharding import RowSharding
 from decoding.errors import StrategyError
@@ -137,7 +136,7 @@ class Sampling(Search):
     def start(self, batch: Batch, state: State) -> State:
         rule_states = tuple(
             map_rows(batch, group, start_rules, state.trace.token[:, columns], state.step)
-            for group, columns in zip(batch.groups, _columns_of_groups(batch), strict=True)
+            for group, columns in zip(batch.groups, columns_of(batch.groups), strict=True)
         )
         logits = tuple(model.first_logits(batch.shape[1]) for model in batch.models)
         is_lean = self.is_lean([prefilled.model for prefilled in batch.models], batch.sharding, state.trace.token.size)
@@ -149,7 +148,7 @@ class Sampling(Search):
 
         # Each group of copies applies its own chain of rules, and draws.
         results = []
-        for group, columns, old_states in zip(batch.groups, _columns_of_groups(batch), rule_states, strict=True):
+        for group, columns, old_states in zip(batch.groups, columns_of(batch.groups), rule_states, strict=True):
             generated, active = state.trace.token[:, columns], state.active[:, columns]
             group_logits = [of_model[:, columns] for of_model in logits]
             results.append(
@@ -260,8 +259,3 @@ def _leaders_after(
     """Rows keep a common leader for as long as they draw the same tokens. See `PagedModel.lean_step`."""
     same = (leaders[:, :, None] == leaders[:, None]) & (tokens[:, :, None] == tokens[:, None]) & active[:, None]
     return jnp.where(active, same.argmax(axis=2), -1)
-
-
-def _columns_of_groups(batch: Batch) -> list[slice]:
-    edges = itertools.accumulate((group.samples.size for group in batch.groups), initial=0)
-    return list(itertools.starmap(slice, itertools.pairwise(edges)))

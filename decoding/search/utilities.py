@@ -23,7 +23,7 @@ class _Bleu(Utility):
     def pairwise(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
         import sacrebleu
 
-        texts = [regex.sub(_UNSPACED, r" \g<0> ", text) for text in texts]
+        texts = list(map(_spaced, texts))
         scorer = sacrebleu.BLEU(effective_order=True)
         return [[scorer.sentence_score(candidate, [reference]).score for reference in texts] for candidate in texts]
 
@@ -36,7 +36,7 @@ class _RougeL(Utility):
 
         @functools.cache
         def tokenize(text: str) -> list[str]:
-            words = regex.findall(r"[\p{L}\p{M}\p{N}]+", regex.sub(_UNSPACED, r" \g<0> ", text.lower()))
+            words = regex.findall(r"[\p{L}\p{M}\p{N}]+", _spaced(text.lower()))
             return [stemmed(word)[0] if word.isascii() else word for word in words]
 
         score = rouge_scorer.RougeScorer(["rougeLsum"], tokenizer=types.SimpleNamespace(tokenize=tokenize)).score
@@ -44,3 +44,7 @@ class _RougeL(Utility):
 
 
 UTILITIES: dict[str, type[Utility]] = {"chrf": _Chrf, "bleu": _Bleu, "rouge_l": _RougeL}
+
+
+def _spaced(text: str) -> str:
+    return regex.sub(_UNSPACED, r" \g<0> ", text)
