@@ -18,10 +18,8 @@ import jax.numpy as jnp
 
 import decoding
 import lm
-from decoding.batching.batch import map_rows
-from decoding.engine.decoder import SEGMENT, Decoder
-from decoding.engine.generation import Copy
-from decoding.engine.prompts import Prompts
+from decoding.batching.rows import Copy, Request
+from decoding.engine.decoder import Decoder
 from decoding.engine.selecting import candidates_of, select
 from decoding.search.method import choose
 from decoding.strategies import chain
@@ -55,27 +53,33 @@ def seconds(function: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def time_step(decoder: Decoder, prompts: Prompts, expression: str) -> tuple[float, list[decoding.Generation]]:
+def requests(ids: list[list[int]], *copies: Copy) -> list[Request]:
+    return [Request(number, prompt, copies) for number, prompt in enumerate(ids)]
+
+
+def first_copy(expression: str) -> Copy:
+    return Copy(decoding.parse(expression)[0], 0)
+
+
+def time_step(decoder: Decoder, ids: list[list[int]], expression: str) -> tuple[float, list[decoding.Generation]]:
     """The median seconds of a step, and the texts."""
-    marks = []
-    for view in decoder.segments(prompts, [Copy(decoding.parse(expression)[0], 0)], SEGMENT):
-        marks.append(time.perf_counter())
-        last = view
-    return statistics.median(b - a for a, b in itertools.pairwise(marks[1:])) / SEGMENT, last.generations()
+    loop = decoder.loop(requests(ids, first_copy(expression)))
+    rows = [row for stream in loop.plan.streams for row in stream.rows]
+    marks = [time.perf_counter() for _ in loop.calls()]
+    texts = sorted(map(decoding.Generation.of, rows), key=lambda row: row.prompt_id)
+    return statistics.median(b - a for a, b in itertools.pairwise(marks)) / loop.plan.steps, texts
 
 
 def time_methods(decoder: Decoder, ids: list[list[int]]) -> None:
     """Whole steps, each between two under `sample`, and choosing among candidates beside generating them."""
-    prompts = Prompts(dict(enumerate(ids)))
     print("\n| Rule | A step, in steps under `sample` |\n|---|--:|")
     for expression in WHOLE_STEPS:
-        before, step, after = (time_step(decoder, prompts, each)[0] for each in ("sample", expression, "sample"))
+        before, step, after = (time_step(decoder, ids, each)[0] for each in ("sample", expression, "sample"))
         print(f"| `{expression}` | {2 * step / (before + after):.2f} |", flush=True)
 
-    copy = Copy(decoding.parse(f"top_p(0.9) | mbr({CANDIDATES})")[0], 0)
-    prompts, tokenizer = Prompts({0: ids[0]}), decoder.vocabulary.tokenizer
-    rows = decoder.decode(prompts, candidates_of(copy))
-    generating = seconds(lambda: decoder.decode(prompts, candidates_of(copy)))
+    copy, tokenizer = first_copy(f"top_p(0.9) | mbr({CANDIDATES})"), decoder.vocabulary.tokenizer
+    rows = decoder.all_rows(candidates := requests(ids[:1], *candidates_of(copy)))
+    generating = seconds(lambda: decoder.all_rows(candidates))
     choosing = seconds(lambda: select(copy, rows, lambda row: tokenizer.decode(row.tokens.tolist(), ids[0])))
     print(f"\nGenerating {CANDIDATES} candidates takes {generating:.2f} s, and choosing by chrF {choosing:.2f} s.")
 
@@ -85,20 +89,28 @@ def time_rules(decoder: Decoder, ids: list[list[int]], schema: Path) -> None:
 
     The two are timed apart because a rule's few milliseconds would drown in the noise of the model's hundreds.
     """
-    prompts = Prompts(dict(enumerate(ids)))
-    step, rows = time_step(decoder, prompts, "sample")
-    generated = jnp.array([[[*row.tokens, *[0] * NEW_TOKENS][:NEW_TOKENS]] for row in rows])
+    step, rows = time_step(decoder, ids, "sample")
+    logits = jax.jit(lambda model, tokens: model.logits(model.read(tokens)[:, -1]))(decoder.model, jnp.array(ids))
+    texts = jnp.array(
+        [
+            [*prompt, *row.tokens, *[0] * NEW_TOKENS][: PROMPT_TOKENS + NEW_TOKENS]
+            for prompt, row in zip(ids, rows, strict=True)
+        ]
+    )
+
+    @jax.jit
+    def draw(strategy: decoding.Strategy) -> Any:
+        def one_row(given: tuple[jax.Array, jax.Array]) -> Any:
+            numbers = jnp.int32(NEW_TOKENS), given[0], jnp.int32(PROMPT_TOKENS), jnp.array(decoder.eos_ids)
+            context = decoding.Context(jax.random.key(given[0][0]), *numbers)
+            return choose(strategy, context, chain.start(strategy.rules, context), given[1])
+
+        return jax.lax.map(one_row, (texts, logits))
 
     def drawing(expression: str) -> Callable[[], Any]:
-        def row(strategy: decoding.Strategy, context: decoding.Context, logits: jax.Array) -> Any:
-            return choose(strategy, context, chain.start(strategy.rules, context), logits)
-
-        batch = decoder.batch(prompts, [Copy(decoding.parse(expression)[0], 0)])
-        compiled = jax.jit(
-            lambda b, x: map_rows(b, b.groups[0], row, x, jnp.int32(NEW_TOKENS), b.models[0].first_logits(1))
-        )
-        jax.block_until_ready(compiled(batch, generated))
-        return lambda: compiled(batch, generated)
+        strategy = decoding.Strategy(chain.bind(first_copy(expression).strategy.rules, decoder.vocabulary))
+        jax.block_until_ready(draw(strategy))
+        return lambda: draw(strategy)
 
     base = drawing("sample")
     print(f"A step under `sample` takes {1e3 * step:.0f} ms.\n\n| Rule | Adds, ms | Of a step |\n|---|--:|--:|")
@@ -115,12 +127,12 @@ def time_beams(decoder: Decoder, ids: list[list[int]], name: str) -> None:
     peer = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     peer.to("cuda" if torch.cuda.is_available() else "cpu")
 
-    def beam(width: int) -> list[Copy]:
+    def beam(width: int) -> Copy:
         """The end of the sequence is banned in both engines, so that both take every step."""
-        return [Copy(decoding.parse(f"min_tokens({NEW_TOKENS}) | beam({width})")[0], 0)]
+        return first_copy(f"min_tokens({NEW_TOKENS}) | beam({width})")
 
     def ours(batch: list[list[int]], width: int) -> list[list[int]]:
-        return [row.tokens.tolist() for row in decoder.decode(Prompts(dict(enumerate(batch))), beam(width))]
+        return [row.tokens.tolist() for row in decoder.all_rows(requests(batch, beam(width)))]
 
     def theirs(batch: list[list[int]], width: int) -> list[list[int]]:
         x = torch.tensor(batch, device=peer.device)
@@ -131,9 +143,7 @@ def time_beams(decoder: Decoder, ids: list[list[int]], name: str) -> None:
     print("|--:|--:|--:|--:|--:|--:|")
     for width, count in BEAMS.items():
         for batch in (ids[: count // 2], ids[:count]):
-            list(
-                itertools.islice(decoder.segments(Prompts(dict(enumerate(batch))), beam(width), SEGMENT), 2)
-            )  # compiles
+            ours(batch, width)  # compiles
             rates, texts = [], []
             for engine in (ours, theirs):
                 start = time.perf_counter()
@@ -160,7 +170,6 @@ def main() -> None:
     decoder = Decoder(
         model=checkpoint.load("float32"),
         vocabulary=decoding.Vocabulary(checkpoint.architecture.vocab_size, checkpoint.tokenizer),
-        helpers={},
         max_new_tokens=NEW_TOKENS,
         seed=0,
         eos_ids=checkpoint.eos_ids,

@@ -3,11 +3,12 @@
 import typing as _typing
 
 from decoding import catalogue as _catalogue
-from decoding.batching.protocol import LanguageModel, LookaheadModel
+from decoding.batching.protocol import LanguageModel
 from decoding.engine.decoder import generate
 from decoding.engine.generation import Generation
 from decoding.errors import DecodingError, StrategyError
 from decoding.notation import parse
+from decoding.paging.view import View
 from decoding.strategies.component import Probability, Range
 from decoding.strategies.rule import Context, Draw, Rule, keep
 from decoding.strategies.strategy import Grid, Strategy, Term
@@ -28,7 +29,6 @@ __all__ = [
     "Generation",
     "Grid",
     "LanguageModel",
-    "LookaheadModel",
     "Probability",
     "Range",
     "Rule",
@@ -36,6 +36,7 @@ __all__ = [
     "StrategyError",
     "Term",
     "Utility",
+    "View",
     "Vocabulary",
     "generate",
     "keep",

@@ -24,7 +24,7 @@ message = "Interrupted."
 
 @contextlib.contextmanager
 def writing() -> Iterator[None]:
-    """The process is not ended while a finished batch is stored in here."""
+    """The process is not ended while finished rows are stored in here."""
     _writers.add(threading.get_ident())
     try:
         yield

@@ -15,7 +15,7 @@ from lm.attention.sequences import block_shape
 from lm.devices import fused
 from lm.devices.placement import Placement, is_cpu
 from lm.model.parameters import weight_shapes
-from lm.model.transformer import TOKENS_PER_PASS, prompts_per_pass
+from lm.model.transformer import TOKENS_PER_PASS
 from lm.scoring import POSITIONS_AT_ONCE, padded_width, texts_per_pass
 
 _FLOAT32 = 4
@@ -54,13 +54,17 @@ class ModelFootprint:
         """That copy of the output layer, the largest weight."""
         return self.architecture.width * self.logits if self.is_widened else 0
 
-    def step(self, slots: int) -> int:
-        """What one token needs on its way through the blocks, where it attends to so many slots."""
-        return self._streams * (self._activations + self._scores(slots))
+    def reading(self, tokens: int, slots: int) -> int:
+        """What new tokens need on their way through the blocks, where each attends to so many slots at once."""
+        return self._streams * tokens * (self._activations + self._scores(slots))
 
-    def prefill(self, prompts: int, width: int) -> int:
-        """What reading prompts needs, beside the prefix that it makes."""
-        return self._pass(prompts_per_pass(prompts, width), width) + self.widened_head
+    def attention_share(self, tokens: int, page_size: int) -> float:
+        """What attention over a whole pool needs for so many tokens a row, over the bytes of one layer's pages."""
+        a = self.architecture
+        of_a_query = _FLOAT32 * (_SCORE_COPIES * page_size + a.head_size)
+        return (
+            tokens * a.heads / a.kv_heads * of_a_query / (2 * page_size * a.head_size * jnp.dtype(self.dtype).itemsize)
+        )
 
     def scoring(self, longest: int) -> int:
         """What scoring texts of up to `longest` tokens needs, beside the weights."""

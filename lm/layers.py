@@ -9,7 +9,6 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from lm.architecture import Architecture, Rotary
-from lm.devices.tiles import OneOf
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
@@ -18,7 +17,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
 }
 _INITIAL_STD = 0.02
-_FEW_ROWS = 64
+_FEW_ROWS, _MOST_IN_A_STEP = 64, 320
+# A CPU's product adds in one order for any number of rows, if its right-hand side has a multiple of so many columns.
+_BLOCK = 16
 _LANES = 8  # floats in a vector register of AVX2
 
 
@@ -28,25 +29,24 @@ def contract(equation: str, x: Array, stored: Array) -> Array:
     return jnp.einsum(equation, x.astype(stored.dtype), stored, precision=precision, preferred_element_type=jnp.float32)
 
 
-def tuned_for_cpu(stored: Array) -> bool:
-    """Whether to spell a product with `stored` in the way that was measured to be fastest on CPU."""
-    return jax.default_backend() == "cpu" and stored.dtype == jnp.float32
+def summed(x: Float[Array, "... n"], weight: float = 1) -> Float[Array, "... 1"]:
+    """Over the last axis. A CPU's own sum picks its order by the array's size, and its matrix product does not."""
+    if jax.default_backend() != "cpu":
+        return weight * x.sum(axis=-1, keepdims=True)
+    weights = jax.lax.optimization_barrier(jnp.full((x.shape[-1], _BLOCK), weight, x.dtype))
+    return jax.lax.optimization_barrier(x @ jax.lax.broadcast_to_rank(weights, x.ndim))[..., :1]
 
 
-def _product(x: Float[Array, "rows inputs"], weights: OneOf) -> Float[Array, "rows outputs"]:
+def _product(x: Float[Array, "rows inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "rows outputs"]:
     """XLA's CPU kernels repack their right-hand side at every call, so few rows go there in the weight's place."""
-    like = weights.options[0]
-    if len(x) > _FEW_ROWS or not tuned_for_cpu(like):
-        return weights.use(functools.partial(contract, "ri,oi->ro", x))
+    most = _MOST_IN_A_STEP if len(weight) % _BLOCK else _FEW_ROWS
+    if len(x) > most or jax.default_backend() != "cpu" or weight.dtype != jnp.float32:
+        return contract("ri,oi->ro", x, weight)
+    if len(x) > _FEW_ROWS:
+        return jnp.concatenate([_product(x[first : first + 48], weight) for first in range(0, len(x), 48)])
     barrier = jax.lax.optimization_barrier  # or XLA would swap the sides back
     columns = jnp.pad(x.T, [(0, 0), (0, -len(x) % _LANES if len(x) > _LANES else 0)])
-    flat = barrier(columns.ravel())  # with two axes, it would be transposed anew in the branch of each weight
-    return barrier(weights.use(lambda weight: jax.lax.dot(weight, flat.reshape(columns.shape)))).T[: len(x)]
-
-
-def affine(x: Float[Array, "... inputs"], weights: OneOf, bias: Array | None) -> Float[Array, "... outputs"]:
-    y = _product(x.reshape(-1, x.shape[-1]), weights).reshape(*x.shape[:-1], -1)
-    return y if bias is None else y + _along_last(bias, y)
+    return barrier(jax.lax.dot(weight, barrier(columns.ravel()).reshape(columns.shape))).T[: len(x)]
 
 
 class Linear(nnx.Module):
@@ -59,7 +59,8 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        return affine(x, OneOf([self.weight[...]]), None if self.bias is None else self.bias[...])
+        y = _product(x.reshape(-1, x.shape[-1]), self.weight[...]).reshape(*x.shape[:-1], -1)
+        return y if self.bias is None else y + _along_last(self.bias[...], y)
 
     def rows(self, ids: Array) -> Float[Array, "... inputs"]:
         """Look `ids` up in the weight. Padding may lie past its end, and gets the last row."""
@@ -78,8 +79,8 @@ class Norm(nnx.Module):
 
     def __call__(self, x: Float[Array, "... size"]) -> Float[Array, "... size"]:
         if self.is_centred:
-            x = x - x.mean(axis=-1, keepdims=True)
-        x = x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + self.epsilon)
+            x = x - summed(x, 1 / x.shape[-1])
+        x = x * jax.lax.rsqrt(summed(jnp.square(x), 1 / x.shape[-1]) + self.epsilon)
         if self.weight is not None:
             x = x * (_along_last(self.weight[...], x) + self.offset)
         return x if self.bias is None else x + _along_last(self.bias[...], x)

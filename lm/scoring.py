@@ -15,7 +15,6 @@ from lm.model.transformer import TOKENS_PER_PASS, Transformer
 
 # Logits exist for this many positions at a time: 51 MB for GPT-2, against 412 MB for a whole pass.
 POSITIONS_AT_ONCE = 256
-_STEPS_AT_ONCE = 32  # where each also goes through a chain of rules, so that padding costs more
 
 
 class Scores(NamedTuple):
@@ -49,29 +48,6 @@ def features(model: Transformer, texts: Sequence[Sequence[int]]) -> NDArray[np.f
         ends[: len(batch)] = [len(texts[index]) - 1 for index in batch]
         results[batch] = np.asarray(_last_states(hidden_states(reader, tokens), ends))[: len(batch)]
     return results
-
-
-def logits_along(
-    model: Transformer, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]
-) -> Iterator[tuple[int, Iterator[Float[Array, "steps vocab"]]]]:
-    """In any order, each text's number and the logits before each token of its continuation.
-
-    They come a piece at a time, and the last piece may run past the end.
-    """
-
-    def pieces(hidden: Array, first: int, count: int) -> Iterator[Array]:
-        for start in range(first, first + count, _STEPS_AT_ONCE):
-            yield _logits_at(model, hidden, np.minimum(start + np.arange(_STEPS_AT_ONCE), len(hidden) - 1))
-
-    texts = [[*prompt, *ids] for prompt, ids in zip(prompts, continuations, strict=True)]
-    for reader, batch, tokens in _passes(model, texts):
-        for index, hidden in zip(batch, hidden_states(reader, tokens), strict=False):
-            yield index, pieces(hidden, len(prompts[index]) - 1, len(continuations[index]))
-
-
-@jax.jit
-def _logits_at(model: Transformer, hidden: Float[Array, "width channels"], places: Int[Array, "n"]) -> Array:
-    return model.logits(hidden[places])
 
 
 def _passes(
@@ -127,7 +103,7 @@ def _score_pass(model: Transformer, tokens: NDArray[np.int32], scored: NDArray[n
 
 @jax.jit
 def hidden_states(model: Transformer, tokens: Int[Array, "rows width"]) -> Float[Array, "rows width channels"]:
-    return model.placement.by_rows(lambda model, tokens: model.read(tokens)[0], model, tokens)
+    return model.placement.by_rows(lambda model, tokens: model.read(tokens), model, tokens)
 
 
 @jax.jit

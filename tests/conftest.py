@@ -10,6 +10,7 @@ import yaml
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
+from decoding.paging.scheduler import Scheduler
 from experiments.cli import app
 from lm.files.tokenizer import Tokenizer
 from tests.experiments.runs import DOCUMENTS
@@ -97,6 +98,28 @@ def pose_as(monkeypatch):
 
     yield pose
     jax.clear_caches()
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    """Of 4 slots, so that short texts have many."""
+    for name in ("page_size_for", "page_size_on_cpu"):
+        monkeypatch.setattr(f"decoding.engine.plan.{name}", lambda *_: 4)
+    monkeypatch.setattr("decoding.paging.shapes.PASS_SLOTS", 16)
+
+
+@pytest.fixture
+def watched_calls(monkeypatch):
+    """For each of the engine's calls, the texts that go through the model."""
+    calls, next_call = [], Scheduler.next_call
+
+    def watched(scheduler):
+        if call := next_call(scheduler):
+            calls.append([tuple(sequence.tokens) for stream in call.streams for sequence in stream.sequences])
+        return call
+
+    monkeypatch.setattr(Scheduler, "next_call", watched)
+    return calls
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ class RunFolder:
         if columns is not None:
             columns = list(dict.fromkeys([*ROW, *columns]))
         listed, samples, cap = self._asked_for
-        rows = self.generations(columns, **among)
+        rows = self.generations(columns, **among).drop_duplicates(ROW)  # workers whose shards overlap both store a row
         rows = rows[rows["sample"] < samples].merge(prompts, on=[key for key in ROW if key in prompts])
 
         cells = rows[CELL].drop_duplicates()

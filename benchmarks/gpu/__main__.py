@@ -1,4 +1,4 @@
-"""Check decodelab on this machine's GPU and measure it, with random weights and no network, in under 8 minutes.
+"""Check decodelab on this machine's GPU and measure it, with random weights and no network, in under 20 minutes.
 
 The result is one JSON file. The exit status is 1 if a check fails or a part cannot finish, and the file says which.
 Without a GPU the same parts run on a tiny model.
@@ -19,8 +19,8 @@ from benchmarks.gpu.sizes import SIZES, Size, size_for
 from benchmarks.processes import call_apart
 
 # In seconds. A part that hangs leaves time for the others.
-_MOST_IN_ALL = 460
-_MOST_FOR_A_PART = 240
+_MOST_IN_ALL = 1180
+_MOST_FOR_A_PART = 420
 
 
 class Parts:
@@ -56,6 +56,7 @@ def measure(size_name: str | None, folder: Path) -> dict[str, Any]:
         size = SIZES[size_name or size_for(hardware["platform"], hardware["memory_bytes"])]
         checks, figures = _grid(parts, size, folder, hardware)
         report |= {"size": size._asdict(), "checks": [*checks, *_agreement(parts, size, folder)], **figures}
+        report |= _unequal(parts, size, folder, hardware, report.get("tokens_per_second", {}))
     passed = not parts.errors and all(check["passed"] for check in report["checks"])
     return {"passed": passed, **report, "errors": parts.errors, "seconds": parts.seconds}
 
@@ -73,6 +74,16 @@ def _grid(parts: Parts, size: Size, folder: Path, hardware: dict[str, Any]) -> t
         "grid": {"first": first, "again": second, "transformers": peer},
     }
     return verdicts.of_repeat(first, second) if second else [], figures
+
+
+def _unequal(parts: Parts, size: Size, folder: Path, hardware: dict[str, Any], rates: dict[str, Any]) -> dict[str, Any]:
+    """Rows that end at unlike lengths, beside vLLM."""
+    ours, peer = parts.run("unequal lengths", "ours.unequal_grid", size, folder), {"skipped": "it needs vLLM and a GPU"}
+    if importlib.util.find_spec("vllm") and hardware["platform"] == "gpu":
+        peer = parts.run("unequal lengths in vLLM", "with_vllm.unequal_grid", size, folder) or {}
+    timings = {"decodelab": ours or {}, "vLLM": peer}
+    own_rates = {f"{name}, unequal lengths": verdicts.rate(timing) for name, timing in timings.items()}
+    return {"unequal": timings, "tokens_per_second": rates | own_rates}
 
 
 def _agreement(parts: Parts, size: Size, folder: Path) -> list[verdicts.Check]:

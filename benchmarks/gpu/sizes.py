@@ -15,15 +15,17 @@ class Size(NamedTuple):
     prompts: int
     prompt_tokens: int
     new_tokens: int
+    unequal_prompts: int
+    """For the grid whose rows end at unlike lengths."""
     compared_model: str
     """The one whose log-probabilities are compared with the CPU's. Its second layer has a window of 32 tokens."""
     compared_lengths: tuple[int, ...]
 
 
 SIZES = {
-    "large": Size("qwen3-8b", 8, 512, 256, "two-layers", (600, 65, 1)),
-    "small": Size("qwen3-0.6b", 4, 512, 256, "two-layers", (600, 65, 1)),
-    "tiny": Size("tiny", 2, 16, 16, "tiny", (20, 1)),
+    "large": Size("qwen3-8b", 8, 512, 256, 64, "two-layers", (600, 65, 1)),
+    "small": Size("qwen3-0.6b", 4, 512, 256, 32, "two-layers", (600, 65, 1)),
+    "tiny": Size("tiny", 2, 16, 16, 3, "tiny", (20, 1)),
 }
 _LEAST_BYTES_FOR_LARGE = 28e9
 
@@ -37,3 +39,12 @@ def size_for(platform: str, memory: int) -> str:
 def random_prompts(lengths: tuple[int, ...], vocab_size: int) -> list[list[int]]:
     generator = np.random.default_rng(0)
     return [generator.integers(vocab_size, size=length).tolist() for length in lengths]
+
+
+def unequal(size: Size, vocab_size: int) -> tuple[list[list[int]], list[list[int]], int]:
+    """Prompts, the length of each one's rows, and the cap. Lengths are log-normal, and the cap is high, as in chat."""
+    generator, cap = np.random.default_rng(1), 4 * size.new_tokens
+    lengths = generator.lognormal(np.log(size.prompt_tokens / 4), 0.5, size.unequal_prompts)
+    replies = generator.lognormal(np.log(size.new_tokens / 2), 0.8, (size.unequal_prompts, CELLS))
+    prompts = random_prompts(tuple(np.ceil(lengths).astype(int).tolist()), vocab_size)
+    return prompts, np.ceil(replies).clip(1, cap).astype(int).tolist(), cap

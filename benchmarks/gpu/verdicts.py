@@ -35,11 +35,15 @@ def of_repeat(first: dict[str, Any], second: dict[str, Any]) -> list[Check]:
 
 def tokens_per_second(ours: dict[str, Any], peer: dict[str, Any], bandwidth: float) -> dict[str, float | None]:
     return {
-        "decodelab": ours["tokens"] / ours["seconds"],
+        "decodelab": rate(ours),
         "decodelab, with compilation": ours["tokens"] / ours["first_seconds"],
-        "transformers": peer["tokens"] / peer["seconds"] if "seconds" in peer else None,
+        "transformers": rate(peer),
         "memory-bandwidth limit": ours["tokens"] * bandwidth / ours["bytes_to_read"],
     }
+
+
+def rate(timing: dict[str, Any]) -> float | None:
+    return timing["tokens"] / timing["seconds"] if "seconds" in timing else None
 
 
 def _at_most(name: str, value: float, limit: float) -> Check:

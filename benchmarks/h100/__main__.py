@@ -1,7 +1,7 @@
 """Compile decodelab's programs for an H100, in bfloat16, and hold their memory and traffic against the plan.
 
 No GPU is needed and nothing runs, so this gives bytes and never seconds. It needs JAX's CUDA plug-in, which may lie
-anywhere on PYTHONPATH. Bytes are those of one device. The traffic is what a decode step moves, over weights plus cache.
+anywhere on PYTHONPATH. Bytes are those of one device. The traffic is what a decode step moves, over the least.
 """
 
 import argparse
@@ -14,7 +14,6 @@ import jax
 
 from benchmarks.h100.cases import CASES, Outcome, compile_case
 from benchmarks.h100.target import MissingPlugin, posing_as
-from decoding.engine.decoder import SEGMENT
 
 _HEADER = """\
 | Case | Prompts | Planned, GB | Peak, GB | Peak over plan | Traffic | Collectives |
@@ -31,10 +30,10 @@ def _row(name: str, outcome: Outcome) -> str:
 
 
 def _kernels(outcome: Outcome, count: int) -> list[str]:
-    if not outcome.decodes:
+    if not outcome.steps:
         return []
     largest = outcome.compiled[-1].program.traffic().most_common(count)
-    return [f"    {moved / SEGMENT / 1e9:7.3f} GB {kernel[:140]}" for kernel, moved in largest]
+    return [f"    {moved / outcome.steps / 1e9:7.3f} GB {kernel[:140]}" for kernel, moved in largest]
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The work that is compiled, and what is read off it."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -10,10 +11,11 @@ import decoding
 from benchmarks import shapes
 from benchmarks.h100 import programs
 from benchmarks.h100.programs import Compiled, device_bytes
-from decoding.engine.decoder import SEGMENT
-from decoding.engine.generation import Copy
-from decoding.engine.selecting import rounds_of
-from decoding.search.method import method_of
+from decoding.batching.rows import Copy, Request
+from decoding.engine.loop import Loop
+from decoding.engine.plan import slot_bytes
+from decoding.paging.pool import NOWHERE
+from decoding.paging.scheduler import Call
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
 from experiments.planning.memory import Footprint
@@ -27,7 +29,7 @@ _DRAFT = "qwen3-0.6b"
 class Case(NamedTuple):
     model: str
     prompts: int | None
-    """None for as many as `batch_size: auto` takes."""
+    """None for as many as fill the pool of `batch_size: auto` when their rows reach the cap."""
     prompt_tokens: int
     new_tokens: int = 0
     strategy: str = _GRID
@@ -72,7 +74,10 @@ class Outcome(NamedTuple):
     compiled: list[Compiled]
     """In the order in which a run calls them."""
     prompts: int
-    decodes: bool
+    steps: int = 0
+    """In the last of them, if it decodes."""
+    least_bytes: int = 0
+    """That a step must read."""
 
     @property
     def peak_bytes(self) -> int:
@@ -80,20 +85,13 @@ class Outcome(NamedTuple):
 
     @property
     def traffic_ratio(self) -> float | None:
-        """The bytes that a step moves, over the weights and all keys and values. A draft's count for each proposal."""
-        if not self.decodes:
-            return None
-        batch, state, *_ = (steps := self.compiled[-1]).inputs
-        pairs = zip(batch.models, state.caches, strict=True)
-        main, *others = (device_bytes((prefilled.model, prefilled.prefix.layers, cache)) for prefilled, cache in pairs)
-        needed = main + sum(others) * method_of(batch.groups[0].strategy).reach
-        return steps.program.traffic().total() / SEGMENT / needed
+        return self.compiled[-1].program.traffic().total() / self.steps / self.least_bytes if self.steps else None
 
     @property
     def collectives(self) -> dict[str, float]:
         """In a step, or where there is none, in all programs."""
-        if self.decodes:
-            return {kind: count / SEGMENT for kind, count in self.compiled[-1].program.collectives().items()}
+        if self.steps:
+            return {kind: count / self.steps for kind, count in self.compiled[-1].program.collectives().items()}
         return dict(
             functools.reduce(lambda a, b: a + b, (compiled.program.collectives() for compiled in self.compiled))
         )
@@ -106,10 +104,10 @@ class Outcome(NamedTuple):
     @property
     def cache_copies(self) -> float | None:
         """How many kernels of a step write an array as large as a layer's keys."""
-        if not self.decodes:
+        if not self.steps:
             return None
-        _, state, *_ = (steps := self.compiled[-1]).inputs
-        return steps.program.copies_of(set(map(device_bytes, jax.tree.leaves(state.caches)))) / SEGMENT
+        _, pools, *_ = (steps := self.compiled[-1]).inputs
+        return steps.program.copies_of(set(map(device_bytes, jax.tree.leaves(pools)))) / self.steps
 
     @property
     def longest_sort(self) -> int:
@@ -129,18 +127,57 @@ def compile_case(case: Case, folder: Path, layers: int | None = None, dtype: str
     model_set = ModelSet(
         checkpoint, cells, GenerationSettings(max_new_tokens=case.new_tokens), ModelLoader(dtype, case.weight_shards)
     )
-    decoder = model_set.decoder(functools.partial(programs.placed, model_set))
     if case.stage == "score":
         model, length = model_set.footprints[checkpoint.name], case.prompt_tokens + case.new_tokens
         compiled = programs.score(programs.placed(model_set, checkpoint), length)
-        return Outcome(model.weights + model.scoring(length), compiled, len(compiled[0].result), False)
+        return Outcome(model.weights + model.scoring(length), compiled, len(compiled[0].result))
 
-    footprint, copies = Footprint.of(model_set, case.prompt_tokens), [Copy(cell, 0) for cell in cells]
-    size, room = footprint.limits("auto")
-    prompts = case.prompts or min(size // len(copies), room.prompts(len(copies)))
-    looped = rounds_of(copies)[0] if method_of(cells[0]).candidates else copies
-    prefilled = programs.prefill(decoder, prompts, case.prompt_tokens, case.common_tokens, looped[0].strategy)
+    requests = _requests(case, model_set, case.prompts or _most_prompts(case, model_set))
+    footprint = Footprint(model_set, len(requests))
+    lane, *_ = footprint.lanes(requests)  # the other groups of devices do the same
+    decoder = model_set.decoder(functools.partial(programs.placed, model_set, group=lane.group))
+    loop = dataclasses.replace(decoder, room=lane.room._replace(pool_bytes=2**60), sharding=None).loop(lane.requests)
+    call = loop.scheduler.next_call()
+    assert call
+    # A case that is larger than `batch_size: auto` would wait for pages. Here all its rows run at once.
+    compiled = programs.prefill(loop, call)
+    planned = model_set.weights_on_a_device + footprint.of_plan(loop.plan, cells[0]).total
     if case.stage == "prefill":
-        return Outcome(footprint.prefill(prompts).total, prefilled, prompts, False)
-    compiled = [*prefilled, programs.advance(decoder, prefilled, looped)]
-    return Outcome(footprint.of_batch(prompts, copies).total, compiled, prompts, True)
+        return Outcome(planned, compiled, len(requests))
+    call = programs.last_call(loop, call)
+    return Outcome(
+        planned, [*compiled, programs.advance(loop, call)], len(requests), loop.plan.steps, _least(loop, call)
+    )
+
+
+def _requests(case: Case, model_set: ModelSet, count: int) -> list[Request]:
+    copies, own = [Copy(cell, 0) for cell in model_set.cells], case.prompt_tokens - case.common_tokens
+    return [Request(number, [0] * case.common_tokens + [number + 1] * own, copies) for number in range(count)]
+
+
+def _most_prompts(case: Case, model_set: ModelSet) -> int:
+    lane, *_ = Footprint(model_set, NOWHERE).lanes(_requests(case, model_set, case.devices))
+    one = model_set.outline().plan(lane.requests)
+    fitting = lane.room.pool_bytes // (one.pool_bytes)
+    return min(fitting, lane.room.rows // len(model_set.cells)) * model_set.placement.row_shards
+
+
+def _least(loop: Loop, call: Call) -> int:
+    """The weights, and each slot that a token sees. A draft model's count for each proposal."""
+    plan, (main, *others) = loop.plan, map(device_bytes, loop.plan.models)
+    least, sequences = (
+        main + sum(others) * plan.method.reach,
+        [own for stream in call.streams for own in stream.sequences],
+    )
+    for number, pool in enumerate(plan.pools):
+        filled = {}
+        for sequence in sequences:
+            for column, page in enumerate(sequence.pages[number]):
+                start, end = column * pool.page_size, len(sequence.tokens) + plan.limits.ahead // 2
+                filled[page] = max(0, min(end, start + pool.page_size) - max(start, end - (pool.window or end)))
+        slots = sum(count for page, count in filled.items() if page != NOWHERE) / pool.page_size
+        least += round(slots * plan.page_bytes[pool.window])
+        for draft in plan.models[1:]:
+            again = (plan.method.reach - 1) * slot_bytes([draft])[pool.window]
+            least += round(slots * pool.page_size * again)
+    return least

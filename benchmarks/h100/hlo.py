@@ -7,12 +7,11 @@ no help from a cache. A slice reads only what it gives, and an update in place w
 import collections
 import math
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
-# Loops whose length depends on the data count so many passes. docs/gpu.md says where the figures come from.
+# The search for a threshold counts so many passes. docs/gpu.md says where the figure comes from.
 SEARCH_PASSES = 8
-COPY_PASSES = 3
 
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "add-dependency", "after-all"}
 _ELEMENTWISE = {"bitcast", "convert", "add", "multiply"}
@@ -59,7 +58,9 @@ Computation = dict[str, Instruction]
 
 
 class Program:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, passes: Mapping[str, int] = {}) -> None:
+        """`passes` are those of loops whose length depends on the data, by the scope that each stands in."""
+        self._named_passes = passes
         self._computations: dict[str, Computation] = {}
         for line in text.splitlines():
             if heading := _HEADING.fullmatch(line):
@@ -121,7 +122,8 @@ class Program:
     def _passes(self, loop: Instruction) -> int:
         if known := re.search(r'"known_trip_count":\{"n":"(\d+)"', loop.attributes):
             return int(known[1])
-        return COPY_PASSES if "copy_rows" in loop.attributes else SEARCH_PASSES
+        scope = re.search(r'(\w+)/while"', loop.attributes)
+        return self._named_passes.get(scope[1] if scope else "", SEARCH_PASSES)
 
     def _moved(self, kernel: Instruction, around: Computation) -> int:
         if kernel.opcode == "fusion":

@@ -2,21 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from benchmarks.h100.hlo import Program
-from decoding import Strategy
-from decoding.batching.batch import Prefilled
+from decoding.batching import reader
+from decoding.batching.batch import rows_in_a_tile
 from decoding.engine import scan
-from decoding.engine.decoder import SEGMENT, Decoder
-from decoding.engine.generation import Copy
-from decoding.engine.prompts import Prompts, with_exits
-from decoding.search.method import Consulting, method_of
+from decoding.engine.loop import Loop
+from decoding.paging.scheduler import Branch, Call, Stream
+from decoding.paging.shapes import Shape
 from experiments.models.model_set import ModelSet
 from lm import Checkpoint, scoring
 from lm.model.parameters import outline, variables
@@ -32,14 +30,14 @@ class Compiled(NamedTuple):
     inputs: Any
 
 
-def compile_call(function: Any, *arguments: Any, resident: Any = ()) -> Compiled:
-    """`resident` is what lies on the devices meanwhile, beside the arguments."""
+def compile_call(function: Any, *arguments: Any, resident: Any = (), passes: Mapping[str, int] = {}) -> Compiled:
+    """`resident` is what lies on the devices meanwhile, beside the arguments. For `passes`, see `Program`."""
     compiled = function.lower(*arguments).compile()
     memory = compiled.memory_analysis()
     new = memory.output_size_in_bytes - memory.alias_size_in_bytes + memory.temp_size_in_bytes
     # XLA's own sum of the arguments leaves out those that the program does not use.
     peak = device_bytes((arguments, resident)) + new
-    return Compiled(Program(compiled.as_text()), compiled.out_info, peak, arguments)
+    return Compiled(Program(compiled.as_text(), passes), compiled.out_info, peak, arguments)
 
 
 def device_bytes(tree: Any) -> int:
@@ -48,46 +46,70 @@ def device_bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize for x in leaves)
 
 
-def placed(model_set: ModelSet, checkpoint: Checkpoint) -> Transformer:
-    """The shapes of a loaded model."""
-    model = outline(checkpoint.architecture, model_set.loader.dtype, model_set.placement)
+def placed(model_set: ModelSet, checkpoint: Checkpoint, group: int | None = None) -> Transformer:
+    """The shapes of a loaded model, on all devices or on one group of them."""
+    placement = dataclasses.replace(model_set.placement, group=group)
+    model = outline(checkpoint.architecture, model_set.loader.dtype, placement)
     for name, variable in variables(model).items():
         weight = variable.get_value()
-        variable.set_value(weight.update(sharding=model_set.placement.of_weight(name, weight.shape)))
+        variable.set_value(weight.update(sharding=placement.of_weight(name, weight.shape)))
     return model
 
 
-def prefill(decoder: Decoder, prompts: int, width: int, common: int, strategy: Strategy) -> list[Compiled]:
-    """One for the model, and then one for a second model, or for the last token alone under guidance."""
-    readings = [(model, width) for model in (decoder.model, *decoder.helpers.values())]
-    if isinstance(method := method_of(strategy), Consulting):
-        readings = [(with_exits(decoder.model, method.on(decoder.model).exits), width)]
-        readings += [(decoder.model, 1) for _ in method.contexts]
-    compiled: list[Compiled] = []
-    for model, tokens in readings:
-        given = (model, _integers(prompts, tokens), _integers(prompts), decoder.sharding, common)
-        resident = [model for model, _ in readings], [program.result for program in compiled]
-        compiled.append(compile_call(scan.prefill, *given, resident=resident))
-    return compiled
+def prefill(loop: Loop, call: Call) -> list[Compiled]:
+    """For each model, the pass of the call that sees the most, over full pools. A run compiles it block by block."""
+    shape = Shape(0, 0, tuple(pool.capacity for pool in loop.plan.pools))
+    tokens, view = max(loop.shapes.passes(call, shape), key=lambda one: (len(one[0]), one[1].positions.max()))
+    passes = {"walk": int(view.tables[0].walks[0].tiles), "strides": int(view.tables[0].walks[0].strides.max())}
+    pools, function = _pools(loop, shape), jax.jit(reader.read_new, donate_argnames="pool")
+    resident = loop.plan.models, pools
+    pairs = zip(loop.plan.models, pools, strict=True)
+    return [compile_call(function, *pair, *_shapes((tokens, view)), resident=resident, passes=passes) for pair in pairs]
 
 
-def advance(decoder: Decoder, prefilled: Sequence[Compiled], copies: Sequence[Copy]) -> Compiled:
-    """Eight steps in the caches' last stage. The peak also covers their growth into that stage."""
-    prompts, width = prefilled[0].inputs[1].shape
+def last_call(loop: Loop, call: Call) -> Call:
+    """Go on with made-up tokens until the rows reach their cap. Rows and beams part at their first token."""
+    ahead, first = loop.plan.limits.ahead, call.streams[0].sequences[0]
+    calls, rest = divmod(first.cap - 1 - ahead, ahead)
+    for count in filter(None, [1, rest, *[ahead] * calls]):
+        loop.shape_of(call)
+        loop.scheduler.settle([_parted(stream, count, loop.plan.limits.sequences) for stream in call.streams])
+        call = loop.scheduler.next_call() or call
+    return call
 
-    def gather(model: Any, helpers: Any) -> Any:
-        traced = dataclasses.replace(decoder, model=model, helpers=helpers)
-        return traced.batch(Prompts({n: [n] * width for n in range(prompts)}), copies)._replace(models=())
 
-    models = tuple(Prefilled(program.inputs[0], *program.result) for program in prefilled)
-    batch = jax.eval_shape(gather, decoder.model, decoder.helpers)._replace(models=models)
-    *earlier, slots = decoder.stage_sizes(prompts, copies)
-    started = compile_call(scan.start, batch, decoder.max_new_tokens, slots)
-    stopped = jax.ShapeDtypeStruct(batch.shape, np.bool_)
-    steps = compile_call(scan.advance, batch, started.result, SEGMENT, stopped)
-    largest = max(map(device_bytes, jax.tree.leaves(started.result.caches)))
-    growing = device_bytes(steps.inputs) + largest * max(earlier, default=0) // slots
-    return steps._replace(peak=max(started.peak, steps.peak, growing))
+def advance(loop: Loop, call: Call) -> Compiled:
+    """The call's steps. The peak also covers a change of the pool's size."""
+    shape, pages = loop.shape_of(call)
+    batch, slots = loop.batch_of(call, shape)
+    plan, pools = loop.plan, _pools(loop, shape)
+    tiles = math.ceil(len(slots) / rows_in_a_tile(shape.sequences, plan.method.reach))
+    passes = {"tiles": tiles, "columns": max(len(own) for own in call.streams[0].sequences[0].pages)}
+    given = plan.models, pools, *_shapes((batch, pages)), loop.vocabulary, plan.steps
+    steps = compile_call(scan.advance, *given, passes=passes)
+    resizing = device_bytes((plan.models, pools)) + max(map(device_bytes, jax.tree.leaves(pools)))
+    return steps._replace(peak=max(steps.peak, resizing))
+
+
+def _parted(stream: Stream, count: int, beams: int) -> Sequence[Branch]:
+    sequences = stream.sequences * max(1, beams // len(stream.sequences))
+    return [Branch([row], [(sequence, [1] * count) for sequence in sequences]) for row in stream.rows]
+
+
+def _pools(loop: Loop, shape: Shape) -> list[Any]:
+    sizes = {pool.window: size for pool, size in zip(loop.plan.pools, shape.pages, strict=True)}
+
+    def of_layer(model: Any, number: int) -> Any:
+        pages = jax.eval_shape(lambda: model.new_pages(number, sizes[model.windows[number]], loop.plan.page_size))
+        own = getattr(model, "model", model)
+        sharding = own.placement.of_pages(own.architecture.kv_heads)
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), pages)
+
+    return [[of_layer(model, number) for number in range(len(model.windows))] for model in loop.plan.models]
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), jax.eval_shape(lambda x: x, tree))
 
 
 def score(model: Transformer, length: int) -> list[Compiled]:

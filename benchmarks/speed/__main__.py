@@ -20,7 +20,7 @@ from experiments.data.sources import read_records
 from experiments.settings.source import Source
 
 _SHAPES = {"tiny": (2, 2), "gpt2": (12, 12), "gpt2-large": (36, 20)}
-_PARTS = [*WORKLOADS, "scale", "start"]
+_PARTS = [*WORKLOADS, "scale", "cap", "start"]
 _RECORDS = 400
 
 apart = functools.partial(call_apart, "benchmarks.speed")
@@ -60,6 +60,17 @@ def _scale(grid: Workload, settings_of: Callable[[Workload], dict[str, Any]]) ->
     )
 
 
+def _cap(chat: Workload, settings_of: Callable[[Workload], dict[str, Any]]) -> None:
+    """The same short replies under a low cap and a high one."""
+    short = (chat._replace(new_tokens=cap, stop=(".", "\n", "!", "?")) for cap in (128, 7000))
+    low, high = (apart("ours.generation", settings_of(workload)) for workload in short)
+    print(
+        f"\ncap: under 128, {low.tokens:,} tokens take {low.seconds:.1f} s and {low.peak_bytes / 1e9:.2f} GB. "
+        f"Under 7,000, {high.tokens:,} take {high.seconds:.1f} s and {high.peak_bytes / 1e9:.2f} GB.",
+        flush=True,
+    )
+
+
 def _row(t: Timing, ours: float) -> str:
     compiling = "not timed" if math.isnan(t.compile_seconds) else f"{t.compile_seconds:.0f}"
     return (
@@ -86,6 +97,7 @@ def main() -> None:
     args = parser.parse_args()
     lacking = {name: "--gsm8k" for name, workload in WORKLOADS.items() if workload.needs_problems and not args.gsm8k}
     lacking |= {name: "a real model" for name, workload in WORKLOADS.items() if args.random and workload.model != GPT2}
+    lacking |= {"cap": "a real model"} if args.random else {}
     if args.peer_stride < 1:
         parser.error("--peer-stride must be at least 1")
     if refused := [name for name in args.only or () if name in lacking]:
@@ -109,6 +121,8 @@ def main() -> None:
                 print(f"\n{name} is left out, since it needs {lacking[name]}.")
             elif name == "start":
                 print("", *(f"{what}: {s:.1f} s" for what, s in apart("ours.start_up", model).items()), sep="\n")
+            elif name == "cap":
+                _cap(workloads["chat"], settings_of)
             elif name == "scale":
                 _scale(workloads["grid"], settings_of)
             else:

@@ -20,7 +20,7 @@ from benchmarks.speed.workloads import Timing, peak_memory
 from experiments import Config
 from experiments.generation.rows import RowGenerator
 from experiments.models.loader import ModelLoader
-from experiments.planning.planner import Planner
+from experiments.planning.planner import Work
 from experiments.workflows.study import prepare_arms
 from lm import Checkpoint
 from lm.layers import contract
@@ -44,7 +44,7 @@ def generation(settings: dict[str, Any]) -> Timing:
     jax.config.update("jax_enable_compilation_cache", False)
     config, spans = Config.model_validate(settings), []
     (arm,) = prepare_arms(config, ModelLoader(config.dtype), datetime.datetime.now())
-    blocks, generator = Planner(arm).all_blocks(), RowGenerator(arm)
+    work, generator = Work.of(arm), RowGenerator(arm)
 
     def on_span(event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
         if event.startswith("/jax/core/compile/"):
@@ -52,9 +52,9 @@ def generation(settings: dict[str, Any]) -> Timing:
 
     jax.monitoring.register_event_time_span_listener(on_span)
     start = time.perf_counter()
-    batches = list(map(list, generator.batches(blocks)))
-    seconds, tokens = time.perf_counter() - start, sum(len(row["tokens"]) for rows in batches for row in rows)
-    return Timing(_NAME, len(batches[0]), tokens, seconds, _covered(spans), peak_memory())
+    rows = [generator.row(row) for ended in generator.generations(work.requests) for row in ended]
+    seconds, tokens = time.perf_counter() - start, sum(len(row["tokens"]) for row in rows)
+    return Timing(_NAME, work.footprint.rows, tokens, seconds, _covered(spans), peak_memory())
 
 
 def study(settings: dict[str, Any]) -> Timing:

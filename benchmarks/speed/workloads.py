@@ -71,6 +71,7 @@ class Workload(NamedTuple):
     """None takes each text whole."""
     model: str = GPT2
     chat: bool = False
+    stop: tuple[str, ...] = ()
 
     @property
     def needs_problems(self) -> bool:
@@ -84,6 +85,7 @@ class Workload(NamedTuple):
             "dtype": dtype,
             "data": {"source": str(path), "prompt_tokens": self.prompt_tokens, "limit": self.prompts},
             "chat": self.chat,
+            "stop": list(self.stop),
             "max_new_tokens": self.new_tokens,
             "samples": self.samples,
             "strategies": ["temperature({}) | top_p({})".format(*cell) if cell else "greedy" for cell in self.cells],

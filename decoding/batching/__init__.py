@@ -1,1 +1,1 @@
-"""A batch inside the compiled loop, how it is divided among devices, and what it asks of a model."""
+"""What a search method works on: the models with their pages, and the rows on the device and on the host."""

@@ -1,23 +1,15 @@
-"""What decoding is asked for, and what it returns."""
+"""What decoding returns."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+import typing
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from decoding.batching.rows import FinishReason, Row
 from decoding.search.method import method_of
-from decoding.strategies.rule import Draw
 from decoding.strategies.strategy import Strategy
-
-FinishReason = Literal["eos", "stop", "length"]
-
-
-class Copy(NamedTuple):
-    """One of the rows that continue every prompt of a batch."""
-
-    strategy: Strategy
-    sample: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,25 +35,22 @@ class Generation:
     """How many tokens went through a model for it, the prompt aside."""
 
     @classmethod
-    def of(
-        cls, prompt_id: int, copy: Copy, finish_reason: FinishReason | None, trace: Draw, steps: int
-    ) -> "Generation":
-        method = method_of(copy.strategy)
+    def of(cls, row: Row) -> "Generation":
+        method, trace = method_of(row.copy.strategy), typing.cast(Any, row.draws)
 
         def of_sampler(values: Any) -> Any:
-            return np.asarray(values) if method.draws_from_distribution else None
+            return values if method.draws_from_distribution else None
 
         return cls(
-            prompt_id,
-            copy.strategy,
-            copy.sample,
-            finish_reason,
-            tokens=np.asarray(trace.token),
-            logprobs=np.asarray(trace.logprob),
-            entropy=np.asarray(trace.entropy),
+            row.request.prompt_id,
+            *row.copy,
+            row.finish_reason,
+            tokens=trace.token,
+            logprobs=trace.logprob,
+            entropy=trace.entropy,
             sampler_logprobs=of_sampler(trace.sampler_logprob),
             kept_size=of_sampler(trace.kept_size),
             kept_mass=of_sampler(trace.kept_mass),
-            accepted=np.asarray(trace.accepted) if method.reach > 1 else None,
-            cost=method.tokens_spent(len(trace.token), (np.asarray(trace.accepted) == 1).tolist(), steps),
+            accepted=trace.accepted if method.reach > 1 else None,
+            cost=method.tokens_spent(len(trace.token), (trace.accepted == 1).tolist(), row.steps),
         )

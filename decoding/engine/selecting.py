@@ -3,26 +3,50 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from decoding.engine.generation import Copy, Generation
+from decoding.batching.rows import Copy, Request
+from decoding.engine.generation import Generation
+from decoding.search.method import method_of
 from decoding.strategies.strategy import Strategy
 
 
 def candidates_of(copy: Copy) -> list[Copy]:
-    """Sample s of a selection over n draws takes the samples s * n to s * n + n - 1 of the chain before it."""
-    count = copy.strategy.search.candidates
-    return [Copy(Strategy(copy.strategy.rules), copy.sample * count + number) for number in range(count)]
+    """Sample s of a selection over n draws takes the samples s * n to s * n + n - 1 of the chain before it.
+
+    Any other row is its own only candidate.
+    """
+    if not (count := method_of(copy.strategy).candidates):
+        return [copy]
+    chain = Strategy(copy.strategy.rules)
+    return [Copy(chain, copy.sample * count + number) for number in range(count)]
 
 
-def rounds_of(copies: Sequence[Copy]) -> list[list[Copy]]:
-    """The batches that draw all candidates. Copies that have the same ones share them."""
-    method, candidates = copies[0].strategy.search, list(map(candidates_of, copies))
-    return [
-        list(dict.fromkeys(candidate for of_copy in candidates for candidate in of_copy[start : start + method.cost]))
-        for start in range(0, method.candidates, method.cost)
-    ]
+def drawn_for(request: Request) -> Request:
+    """With the rows that are decoded. Copies that have the same candidates share them."""
+    return request._replace(copies=list(dict.fromkeys(one for copy in request.copies for one in candidates_of(copy))))
 
 
 def select(copy: Copy, candidates: Sequence[Generation], text_of: Callable[[Generation], str]) -> Generation:
     merits = copy.strategy.search.merits([row.logprobs for row in candidates], lambda: list(map(text_of, candidates)))
     cost = sum(row.cost or 0 for row in candidates)
     return dataclasses.replace(candidates[merits.argmax()], strategy=copy.strategy, sample=copy.sample, cost=cost)
+
+
+class Selections:
+    """Holds a prompt's candidates until all have ended."""
+
+    def __init__(self, requests: Sequence[Request], text_of: Callable[[Request, Generation], str]) -> None:
+        self._requests, self._text_of = {request.prompt_id: request for request in requests}, text_of
+        self._missing = {request.prompt_id: len(drawn_for(request).copies) for request in requests}
+        self._ended: dict[int, dict[Copy, Generation]] = {}
+
+    def add(self, row: Generation) -> list[Generation]:
+        """The winners that it completes."""
+        ended, request = self._ended.setdefault(row.prompt_id, {}), self._requests[row.prompt_id]
+        ended[Copy(row.strategy, row.sample)] = row
+        if len(ended) < self._missing[row.prompt_id]:
+            return []
+        del self._ended[row.prompt_id]
+        return [
+            select(copy, [ended[one] for one in candidates_of(copy)], lambda row: self._text_of(request, row))
+            for copy in request.copies
+        ]

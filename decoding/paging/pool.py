@@ -1,78 +1,95 @@
-"""Counts who holds each page of the pool. What the pages hold lies on the device."""
+"""Counts who holds each page of a pool. What the pages hold lies on the device."""
 
-import dataclasses
 import heapq
+from collections.abc import Iterable
 
+NOWHERE = 2**30
+"""A page, a row or a position past the end of every array."""
 
-@dataclasses.dataclass(eq=False)
-class Sequence:
-    """A text that a model has read. Its token at position n lies in page number n // page_size of its own."""
-
-    pages: list[int] = dataclasses.field(default_factory=list)
-    length: int = 0
+Pages = list[int]
+"""A text's. Its token at position n lies in entry n // page_size, which is `NOWHERE` once a window has passed it."""
+Copies = list[tuple[int, int]]
+"""Pairs of a page and its source."""
 
 
 class Pool:
-    """It hands out the lowest free page, so that the part in use stays dense."""
+    """It serves the layers that have one `window`, and hands out the lowest free page, so that it stays dense."""
 
-    def __init__(self, page_size: int, capacity: int) -> None:
-        self.page_size, self.capacity = page_size, capacity
+    def __init__(self, page_size: int, capacity: int, window: int | None = None, is_ample: bool = False) -> None:
+        """An ample pool has room for its rows even if they all reach their cap."""
+        self.page_size, self.capacity, self.window, self.is_ample = page_size, capacity, window, is_ample
         self.holders: list[int] = []
-        """For each page that was ever in use, how many sequences hold it."""
+        """For each page up to the highest that was handed out, how many texts hold it."""
         self._returned: list[int] = []
         self._copies: dict[int, int] = {}
 
     @property
-    def free(self) -> int:
-        return self.capacity - len(self.holders) + len(self._returned)
+    def used(self) -> int:
+        return len(self.holders) - len(self._returned)
 
-    def pages_for(self, tokens: int) -> int:
-        return -(-tokens // self.page_size)
+    def share(self, pages: Pages, tokens: int) -> Pages:
+        """Those that hold its first tokens. One that is partly filled is copied when either holder goes on."""
+        shared = pages[: pages_for(tokens, self.page_size)]
+        for page in shared:
+            if page != NOWHERE:
+                self.holders[page] += 1
+        return shared
 
-    def fork(self, sequence: Sequence, length: int) -> Sequence:
-        """Its first tokens, in the same pages. One that is partly filled is copied when either goes on."""
-        pages = sequence.pages[: self.pages_for(length)]
-        for page in pages:
-            self.holders[page] += 1
-        return Sequence(pages, length)
-
-    def lacking(self, sequence: Sequence, tokens: int) -> int:
-        """How many pages it takes to make room for so many more."""
-        return max(0, self.pages_for(sequence.length + tokens) - len(sequence.pages)) + self._shares_its_end(sequence)
-
-    def reserve(self, sequence: Sequence, tokens: int) -> None:
-        """Make room for so many more, in pages that nobody else holds."""
-        if self._shares_its_end(sequence):
-            number = sequence.length // self.page_size
-            source, sequence.pages[number] = sequence.pages[number], self._take()
+    def reserve(self, pages: Pages, start: int, end: int) -> bool:
+        """Make room for the positions from `start` to `end`, in pages that nobody else holds. False if it runs out."""
+        number = start // self.page_size
+        if number < len(pages) and self.holders[source := pages[number]] > 1:
+            if self.used == self.capacity:
+                return False
+            pages[number] = self._take()
             self.holders[source] -= 1
-            self._copies[sequence.pages[number]] = source
-        while len(sequence.pages) * self.page_size < sequence.length + tokens:
-            sequence.pages.append(self._take())
+            self._copies[pages[number]] = source
+        while len(pages) * self.page_size < end:
+            if self.used == self.capacity:
+                return False
+            pages.append(self._take())
+        return True
 
-    def release(self, sequence: Sequence) -> None:
-        for page in sequence.pages:
-            self.holders[page] -= 1
-            if not self.holders[page]:
-                heapq.heappush(self._returned, page)
-                self._copies.pop(page, None)
-        sequence.pages, sequence.length = [], 0
+    def release(self, pages: Pages) -> None:
+        for page in pages:
+            if page != NOWHERE:
+                self.holders[page] -= 1
+                if not self.holders[page]:
+                    heapq.heappush(self._returned, page)
+                    self._copies.pop(page, None)
 
-    def take_copies(self) -> list[tuple[int, int]]:
-        """Pairs of a page and its source. They must be copied in this order, before anything else is written."""
+    def leave_behind(self, pages: Pages, position: int) -> None:
+        """Release those that no token from `position` on sees."""
+        passed = max(0, position - (self.window or NOWHERE) + 1) // self.page_size
+        if passed and pages[passed - 1] != NOWHERE:
+            self.release(pages[:passed])
+            pages[:passed] = [NOWHERE] * passed
+
+    def take_copies(self) -> Copies:
+        """They must be made in this order, before anything else is written."""
         copies, self._copies = list(self._copies.items()), {}
         return copies
 
-    def _shares_its_end(self, sequence: Sequence) -> bool:
-        number = sequence.length // self.page_size
-        return number < len(sequence.pages) and self.holders[sequence.pages[number]] > 1
+    def compact(self, texts: Iterable[Pages]) -> Copies:
+        """Move the highest pages into the gaps, so that the pool can shrink. `texts` are all its holders."""
+        used = self.used
+        high = [page for page in range(used, len(self.holders)) if self.holders[page]]
+        moved = dict(zip(high, sorted(self._returned), strict=False))
+        for source, target in moved.items():
+            self.holders[target] = self.holders[source]
+        self.holders, self._returned = self.holders[:used], []
+        for pages in texts:
+            pages[:] = [moved.get(page, page) for page in pages]
+        return [(target, source) for source, target in moved.items()]
 
     def _take(self) -> int:
-        if self._returned:
-            page = heapq.heappop(self._returned)
-        else:
-            assert len(self.holders) < self.capacity, "the scheduler asks only for pages that are free"
-            page = len(self.holders)
-            self.holders.append(0)
+        if not self._returned:
+            self.holders.append(1)
+            return len(self.holders) - 1
+        page = heapq.heappop(self._returned)
         self.holders[page] = 1
         return page
+
+
+def pages_for(tokens: int, page_size: int) -> int:
+    return -(-tokens // page_size)

@@ -3,171 +3,234 @@
 import collections
 import dataclasses
 import itertools
+import math
+from array import array
 from collections import abc
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from decoding.errors import DecodingError
-from decoding.paging.pool import Pool, Sequence
+import numpy as np
 
-Row = TypeVar("Row")
+from decoding.paging.pool import NOWHERE, Copies, Pages, Pool, pages_for
+
+# Where a pool may fill up, rows are admitted only while all can grow by so many tokens.
+_HORIZON = 2
+# Where a call takes several steps, they also come at a steady pace. Rows of one age would fill the pool together, be
+# evicted, and leave it empty together. The pace starts at a share of the most rows a call, falls at an eviction, and
+# rises gently in a roomy pool.
+_FIRST_PACE, _SLOWER, _ROOMY, _GAIN = 1 / 20, 0.97, 0.85, 0.02
+# Once no row waits, a pool is compacted when less than this share of it is in use.
+_SPARSE = 0.7
 
 
-@dataclasses.dataclass(eq=False)
-class Stream(Generic[Row]):
+@dataclasses.dataclass(eq=False, slots=True)
+class Sequence:
+    """A text. While it runs, its pages hold all but the last token, which the next step reads."""
+
+    tokens: "array[int]"
+    prompt_length: int
+    cap: int
+    """The most tokens that may follow the prompt."""
+    pages: list[Pages] = dataclasses.field(default_factory=list)
+    """In each pool."""
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Stream:
     """Rows whose contexts are still equal, and so go through the model once."""
 
-    prompts: tuple[list[int], ...]
-    """The prompt, and any other context that the same tokens continue."""
-    rows: list[Row]
-    tokens: list[int] = dataclasses.field(default_factory=list)
-    """Those that its rows have drawn."""
-    sequences: list[Sequence] = dataclasses.field(default_factory=list)
-    """While it runs, one for each prompt. They hold all but the last token, which the next step reads."""
+    rows: list[Any]
+    sequences: list[Sequence]
+    """Their text, and then any other context that the same tokens continue. Or else the beams of one row."""
 
 
-class Reading(NamedTuple):
-    """Tokens that a sequence ends with, and that the model has yet to read."""
+class Branch(NamedTuple):
+    """Rows of a stream that go on together."""
 
-    sequence: Sequence
-    start: int
-    tokens: list[int]
-
-
-class Call(NamedTuple, Generic[Row]):
-    """What the device does next, in this order."""
-
-    copies: list[tuple[int, int]]
-    readings: list[Reading]
-    streams: list[Stream[Row]]
-    """Each has room for `steps` more tokens."""
+    rows: list[Any]
+    continued: list[tuple[Sequence, abc.Sequence[int]]]
+    """Each is a sequence of the stream, and the tokens that follow it. The model has read all but the last of those."""
 
 
-class Scheduler(Generic[Row]):
-    """Streams run in the order in which they come. When the pool is full, the latest gives way, and is read anew."""
+class Limits(NamedTuple):
+    rows: int
+    """The most that run at once."""
+    streams: int = NOWHERE
+    sequences: int = 1
+    """The most that one row has."""
+    ahead: int = 1
+    """The most tokens that a call adds to a sequence."""
+    beyond: int = 0
+    """How many more it may read, and not keep."""
+    block: int = 1
+    """The device pads a call to a multiple of so many sequences."""
 
-    def __init__(
-        self, pool: Pool, waiting: abc.Iterable[Stream[Row]], *, most_rows: int, steps: int, max_new_tokens: int
-    ) -> None:
-        self.pool, self._most_rows, self._steps, self._cap = pool, most_rows, steps, max_new_tokens
-        self._waiting, self._running = collections.deque(waiting), list[Stream[Row]]()
-        self._openings: list[tuple[list[int], Sequence]] = []
-        """The latest prompts with their whole pages, of which the next ones share as many as they can."""
-        self.evictions = 0
-        for stream in self._waiting:
-            if (
-                needed := sum(pool.pages_for(len(prompt) + max_new_tokens) for prompt in stream.prompts)
-            ) > pool.capacity:
-                room = max_new_tokens - -(-(needed - pool.capacity) // len(stream.prompts)) * pool.page_size
-                raise DecodingError(
-                    f"a prompt of {len(stream.prompts[0]):,} tokens and {max_new_tokens:,} new ones do not fit the "
-                    f"memory, which holds {pool.capacity * pool.page_size:,}. "
-                    f"There is room for {max(0, room):,} new ones"
-                )
+    def sizes_around(self, count: int) -> tuple[int, int]:
+        """The nearest numbers of sequences that need no padding. Large ones are fewer, since each is compiled."""
+        step = 2 * self.block if 1 < self.block < count / 4 else self.block
+        return count - count % step, count + -count % step
 
-    def next_call(self) -> Call[Row] | None:
+    def end_of(self, sequence: Sequence) -> int:
+        """The next call writes the positions before this one."""
+        return min(len(sequence.tokens) + self.ahead, sequence.prompt_length + sequence.cap) - 1 + self.beyond
+
+
+class Call(NamedTuple):
+    """What the device does next, in this order. The first two are by pool."""
+
+    moves: list[Copies]
+    copies: list[Copies]
+    readings: list[tuple[Sequence, int]]
+    """Sequences that the model has yet to read, each from that position up to its last token."""
+    streams: list[Stream]
+
+
+class Scheduler:
+    """Streams run in the order in which they come. When a pool is full, the latest gives way, and is read anew later.
+
+    Each pool must have room for any one row. `sizing.pools_for` sees to that.
+    """
+
+    def __init__(self, pools: abc.Sequence[Pool], waiting: abc.Iterable[Stream], limits: Limits) -> None:
+        self.pools, self.limits, self.evictions = pools, limits, 0
+        self._waiting, self._running = collections.deque(waiting), list[Stream]()
+        self._called: list[Stream] = []
+        self._pace = max(1.0, _FIRST_PACE * limits.rows)
+        self._openings: list[Sequence] = []
+        """The whole pages of the stream that was admitted last, of which the next one shares as many as it can."""
+
+    def next_call(self) -> Call | None:
         """None once all rows have ended. Each call must be followed by `settle`."""
+        moves = [self._tidy(number, pool) for number, pool in enumerate(self.pools)]
         evictions, number = self.evictions, 0
         while number < len(self._running):
-            stream = self._running[number]
-            if (
-                sum(self.pool.lacking(sequence, self.steps_of(stream)) for sequence in stream.sequences)
-                > self.pool.free
-            ):
-                self._evict()
-                continue
-            for sequence in stream.sequences:
-                self.pool.reserve(sequence, self.steps_of(stream))
-            number += 1
+            if all(map(self._reserve, self._running[number].sequences)):
+                number += 1
+            elif self._openings and len(self._running) == 1:
+                self._hold_openings([])
+            else:
+                self._waiting.appendleft(evicted := self._running.pop())
+                self._release(evicted.sequences)
+                self.evictions += 1
         readings = self._admit() if evictions == self.evictions else []
+        fullness = max((pool.used / pool.capacity for pool in self.pools), default=0)
+        change = _SLOWER if evictions < self.evictions else 1 + _GAIN * max(0, _ROOMY - fullness)
+        self._pace = min(self.limits.rows, max(1, change * self._pace))
         if not self._waiting:
-            self._forget_openings()
-        return Call(self.pool.take_copies(), readings, list(self._running)) if self._running else None
+            self._hold_openings([])
+        copies = [pool.take_copies() for pool in self.pools]
+        self._called = self._next_to_run()
+        return Call(moves, copies, readings, self._called) if self._running else None
 
-    def settle(self, drawn: abc.Iterable[abc.Sequence[tuple[list[int], list[Row]]]]) -> None:
-        """For each stream of the call, its rows that go on, by the tokens that they drew.
-
-        The model has read all but the last of the first group's tokens. Another group parted from it at its own last.
-        """
-        running = []
-        for stream, groups in zip(self._running, drawn, strict=True):
-            forks = []
-            for tokens, rows in groups[1:]:
-                sequences = [self.pool.fork(own, own.length + len(tokens)) for own in stream.sequences]
-                forks.append(Stream(stream.prompts, rows, stream.tokens + tokens, sequences))
-            if not groups:
-                self._release(stream)
-                continue
-            tokens, stream.rows = groups[0]
-            stream.tokens += tokens
-            for sequence in stream.sequences:
-                sequence.length += len(tokens)
-            running += [stream, *forks]
+    def settle(self, outcomes: abc.Iterable[abc.Sequence[Branch]]) -> None:
+        """For each stream of the call, what becomes of its rows that have not ended."""
+        running, by_stream = list[Stream](), dict(zip(self._called, outcomes, strict=True))
+        for stream in self._running:
+            if (branches := by_stream.get(stream)) is None:
+                running.append(stream)
+            elif len(branches) == 1 and [sequence for sequence, _ in branches[0].continued] == stream.sequences:
+                for sequence, tokens in branches[0].continued:
+                    sequence.tokens.extend(tokens)
+                stream.rows = branches[0].rows
+                running.append(stream)
+            else:
+                running += [Stream(rows, [self._fork(*pair) for pair in continued]) for rows, continued in branches]
+                self._release(stream.sequences)
         self._running = running
 
-    def steps_of(self, stream: Stream[Row]) -> int:
-        return min(self._steps, self._cap - len(stream.tokens))
+    def _next_to_run(self) -> list[Stream]:
+        """Where a call's last block would be mostly padding, the streams that are furthest ahead sit it out."""
+        block, count = self.limits.block, sum(len(stream.sequences) for stream in self._running)
+        whole, padded = self.limits.sizes_around(count)
+        # Reading the weights takes about as long as a block does.
+        if whole in (0, count) or (whole + block) * count >= (padded + block) * whole:
+            return list(self._running)
+        behind = sorted(self._running, key=lambda own: len(own.sequences[0].tokens) - own.sequences[0].prompt_length)
+        counts = itertools.accumulate(len(stream.sequences) for stream in behind)
+        return [stream for stream, so_far in zip(behind, counts, strict=True) if so_far <= whole] or behind
 
-    def _evict(self) -> None:
-        if self._openings and len(self._running) == 1:
-            self._forget_openings()
-            return
-        self._release(stream := self._running.pop())
-        self._waiting.appendleft(stream)
-        self.evictions += 1
+    def _tidy(self, number: int, pool: Pool) -> Copies:
+        texts = [sequence for stream in self._running for sequence in stream.sequences]
+        for sequence in texts if pool.window else ():
+            pool.leave_behind(sequence.pages[number], len(sequence.tokens) - 1)
+        is_sparse = not self._waiting and pool.used < _SPARSE * len(pool.holders)
+        return pool.compact(sequence.pages[number] for sequence in texts) if is_sparse else []
 
-    def _admit(self) -> list[Reading]:
-        """Every row is to have a page to grow into, or it would soon be evicted again."""
-        readings, rows = list[Reading](), sum(len(stream.rows) for stream in self._running)
-        while self._waiting and rows < self._most_rows:
+    def _admit(self) -> list[tuple[Sequence, int]]:
+        readings, limits = list[tuple[Sequence, int]](), self.limits
+        rows = sum(len(stream.rows) for stream in self._running)
+        unforked = rows * limits.sequences - sum(len(stream.sequences) for stream in self._running)
+        is_paced = limits.ahead > 1 and not all(pool.is_ample for pool in self.pools)
+        most = min(limits.rows, rows + math.ceil(self._pace)) if is_paced else limits.rows
+        while self._waiting and rows < most and len(self._running) < limits.streams:
             stream = self._waiting[0]
-            texts = [prompt + stream.tokens for prompt in stream.prompts]
-            common = self._common_lengths(texts)
-            ends = (len(text) - 1 + self.steps_of(stream) for text in texts)
-            needed = sum(self.pool.pages_for(end - shared) for end, shared in zip(ends, common, strict=True))
-            room = min(self._most_rows, (self.pool.free - needed) // len(texts)) - rows
-            if room < 1 and self._running:
+            sources = [self._source(stream, number) for number in range(len(stream.sequences))]
+            rooms = [self._room(pool, stream, sources, rows, unforked) for pool in self.pools]
+            count = min(len(stream.rows), limits.rows - rows, *rooms)
+            if count < 1 and self._running:
                 break
-            if needed > self.pool.free:
-                self._forget_openings()
+            if count < 1 and self._openings:
+                self._hold_openings([])
                 continue
-            if len(stream.rows) > (room := max(1, room)):
-                stream = Stream(stream.prompts, stream.rows[:room], list(stream.tokens))
-                del self._waiting[0].rows[:room]
+            if len(stream.rows) > (count := max(1, count)):
+                sequences = [dataclasses.replace(own, tokens=own.tokens[:]) for own in stream.sequences]
+                self._waiting[0] = Stream(stream.rows[count:], sequences)
+                del stream.rows[count:]
             else:
                 self._waiting.popleft()
-            readings += self._start(stream, texts, common)
-            rows += len(stream.rows)
+            readings += self._start(stream, sources)
+            rows, unforked = rows + count, unforked + count * limits.sequences - len(stream.sequences)
         return readings
 
-    def _start(self, stream: Stream[Row], texts: list[list[int]], common: list[int]) -> abc.Iterator[Reading]:
-        earlier = [sequence for _, sequence in self._openings] or [Sequence()] * len(texts)
-        stream.sequences = list(map(self.pool.fork, earlier, common))
-        self._forget_openings()
-        for prompt, text, sequence in zip(stream.prompts, texts, stream.sequences, strict=True):
-            start, unread = sequence.length, text[sequence.length : -1]
-            self.pool.reserve(sequence, len(unread) + self.steps_of(stream))
-            sequence.length += len(unread)
-            self._openings.append((prompt, self.pool.fork(sequence, self._whole_pages(len(prompt) - 1))))
-            if unread:
-                yield Reading(sequence, start, unread)
+    def _source(self, stream: Stream, number: int) -> tuple[Sequence | None, int]:
+        """The sequence from which one of a stream can take the most whole pages, and how many tokens those hold."""
+        own, options = stream.sequences[number].tokens, list[tuple[Sequence | None, int]]()
+        for other in [*self._openings, *stream.sequences[number - 1 : number]] if self.pools else ():
+            length = min(len(own), len(other.tokens)) - 1
+            common = int(np.argmin(np.append(np.equal(own[:length], other.tokens[:length]), False)))
+            options.append((other, common - common % self.pools[0].page_size))
+        return max(options, key=lambda option: option[1], default=(None, 0))
+
+    def _room(self, pool: Pool, stream: Stream, sources: list[tuple[Any, int]], rows: int, unforked: int) -> int:
+        """For how many rows of a stream, beside so many `rows`. Each sequence that is yet to fork will take a page."""
+        pairs, each = zip(stream.sequences, sources, strict=True), self.limits.sequences
+        needed = sum(pages_for(self.limits.end_of(own) - shared, pool.page_size) for own, (_, shared) in pairs)
+        growth = 0 if pool.is_ample else min(1, _HORIZON / pool.page_size)
+        spare = pool.capacity - pool.used - needed - unforked - growth * rows * each + len(sources)
+        return math.floor(spare / (each * (1 + growth)))
+
+    def _start(self, stream: Stream, sources: list[tuple[Sequence | None, int]]) -> list[tuple[Sequence, int]]:
+        for sequence, (source, shared) in zip(stream.sequences, sources, strict=True):
+            sequence.pages = self._shared(source, shared) if source else [[] for _ in self.pools]
+            if not self._reserve(sequence):
+                raise AssertionError("a pool lacks room for a single row")
+        self._hold_openings(stream.sequences[:2])
         self._running.append(stream)
+        starts = zip(stream.sequences, (shared for _, shared in sources), strict=True)
+        return [(sequence, start) for sequence, start in starts if self.pools and start < len(sequence.tokens) - 1]
 
-    def _common_lengths(self, texts: list[list[int]]) -> list[int]:
-        lengths = [0] * len(texts)
-        for number, (prompt, held) in enumerate(self._openings):
-            pairs = zip(prompt[: held.length], texts[number][:-1], strict=False)
-            lengths[number] = self._whole_pages(sum(1 for _ in itertools.takewhile(lambda x: x[0] == x[1], pairs)))
-        return lengths
-
-    def _whole_pages(self, tokens: int) -> int:
-        return tokens - tokens % self.pool.page_size
-
-    def _release(self, stream: Stream[Row]) -> None:
-        for sequence in stream.sequences:
-            self.pool.release(sequence)
-        stream.sequences = []
-
-    def _forget_openings(self) -> None:
-        for _, sequence in self._openings:
-            self.pool.release(sequence)
+    def _hold_openings(self, sequences: list[Sequence]) -> None:
+        self._release(self._openings)
         self._openings = []
+        for own in sequences if self.pools else ():
+            whole = len(own.tokens) - 1 - (len(own.tokens) - 1) % self.pools[0].page_size
+            self._openings.append(Sequence(own.tokens[: whole + 1], 0, 0, self._shared(own, whole)))
+
+    def _reserve(self, sequence: Sequence) -> bool:
+        start, end = len(sequence.tokens) - 1, self.limits.end_of(sequence)
+        for pool, pages in zip(self.pools, sequence.pages, strict=True):  # noqa: SIM110  # it runs for each row
+            if not pool.reserve(pages, start, end):
+                return False
+        return True
+
+    def _fork(self, parent: Sequence, tokens: abc.Sequence[int]) -> Sequence:
+        text = parent.tokens + array("i", tokens)
+        return Sequence(text, parent.prompt_length, parent.cap, self._shared(parent, len(text) - 1))
+
+    def _shared(self, sequence: Sequence, tokens: int) -> list[Pages]:
+        return [pool.share(pages, tokens) for pool, pages in zip(self.pools, sequence.pages, strict=True)]
+
+    def _release(self, sequences: list[Sequence]) -> None:
+        for sequence in sequences:
+            for pool, pages in zip(self.pools, sequence.pages, strict=True):
+                pool.release(pages)
+            sequence.pages = []

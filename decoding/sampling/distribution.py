@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from decoding.strategies.rule import Logits
 
-_STRANDS, _SHORTEST_STRAND = 16, 256
+_STRANDS, _SHORTEST_STRAND, _LINE = 16, 256, 16
 
 
 class Softmax(NamedTuple):
@@ -27,7 +27,7 @@ class Softmax(NamedTuple):
         top = logits.max()
         weights = jnp.exp(logits - top)
         total = weights.sum()
-        gaps = sum_where(weights * (top - logits), weights, lambda weight: weight > 0)
+        gaps = _total(lambda weight, logit: jnp.where(weight > 0, weight * (top - logit), 0), weights, logits)
         return cls(top, weights, total, jnp.log(total) + gaps / total)
 
     def logprob(self, logit: Array) -> Array:
@@ -35,17 +35,25 @@ class Softmax(NamedTuple):
 
 
 def sum_where(weights: ArrayLike, scores: Float[Array, "vocab"], holds: Callable[[Array], Array]) -> Array:
-    """Sum the weights of the tokens whose score passes a test.
+    """Sum the weights of the tokens whose score passes a test."""
+    return _total(
+        lambda weight, score: jnp.where(holds(score), weight, 0), jnp.broadcast_to(weights, scores.shape), scores
+    )
 
-    On CPU, strands of the vocabulary are first added to each other. XLA fuses that with the test into one loop,
-    where a plain sum would store the selected weights first and take over twice as long.
+
+def _total(term: Callable[..., Array], *arrays: Float[Array, "vocab"]) -> Array:
+    """The sum of a term for each token.
+
+    On CPU, strands of the vocabulary are first added to each other. XLA fuses that with the terms into one loop,
+    where a plain sum would store the terms first and take over twice as long.
     """
-    each, length = jnp.broadcast_to(weights, scores.shape), scores.size // _STRANDS
+    # An odd number of cache lines, or all strands would compete for the same few places in the cache.
+    length = ((arrays[0].size // (_STRANDS * _LINE) - 1) | 1) * _LINE
 
-    def selected(start: int, end: int | None) -> Array:
-        return jnp.where(holds(scores[start:end]), each[start:end], 0)
+    def terms(start: int, end: int | None) -> Array:
+        return term(*(array[start:end] for array in arrays))
 
     if length < _SHORTEST_STRAND or jax.default_backend() != "cpu":
-        return selected(0, None).sum()
-    strands = (selected(n * length, (n + 1) * length) for n in range(1, _STRANDS))
-    return sum(strands, selected(0, length)).sum() + selected(_STRANDS * length, None).sum()
+        return terms(0, None).sum()
+    strands = (terms(n * length, (n + 1) * length) for n in range(1, _STRANDS))
+    return sum(strands, terms(0, length)).sum() + terms(_STRANDS * length, None).sum()

@@ -1,55 +1,85 @@
-"""Beam search, deterministic and stochastic. Each copy has `width` beams, and each beam holds one hypothesis."""
+"""Beam search, deterministic and stochastic. The device finds each beam's best children, and the host picks."""
 
-from collections.abc import Sequence
+import dataclasses
+import itertools
+import math
+from collections import abc
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from decoding.batching.batch import NO_TOKEN_LEFT, Batch, State, fault_of, feed, map_rows, pick, write
-from decoding.batching.protocol import PagedModel
+from decoding.batching.batch import Batch, Text, map_slots
+from decoding.batching.reader import Reader
+from decoding.batching.rows import RECORD, Endings, FinishReason, Row, as_records
+from decoding.paging.scheduler import Branch, Stream
+from decoding.paging.view import View
 from decoding.rules.shaping import DynamicTemperature, Temperature
 from decoding.rules.truncation import Greedy, Xtc
 from decoding.sampling.distribution import Softmax
 from decoding.sampling.draw import BLOCK, draw_key, gumbel, in_blocks, record_choice
 from decoding.sampling.threshold import highest
-from decoding.search.method import Search, start_rules
+from decoding.search.method import Search
 from decoding.strategies import chain
 from decoding.strategies.component import Range, Size
 from decoding.strategies.rule import Context, Draw, Logits, Rule, TokenFollower
 from decoding.strategies.strategy import Strategy
 
 
-class _Beams(NamedTuple):
-    trace: Draw
-    logits: Float[Array, "prompts copies beams vocab"]
-    score: Float[Array, "prompts copies beams"]
-    """The hypothesis's log-probability after the rules; -inf in an unused beam."""
-    rule_states: chain.States
+class _Carry(NamedTuple):
+    """What the device knows of a beam."""
+
+    draw: Draw
+    """Its last. The rules learn of it at the start of the next step."""
+    score: Any
+    """Its log-probability after the rules."""
+    rank: Any
+    """What it competes on."""
+    place: Any
+    """Among the row's beams. It decides the random numbers of a stochastic one."""
 
 
 class _Children(NamedTuple):
-    """Continuations of the beams by one token."""
+    """A beam's continuations by one token."""
 
-    draw: Draw
-    score: Array
-    rank: Array
-    """What they compete on."""
+    draw: Any
+    score: Any
+    rank: Any
+    is_sound: Any
+
+
+class _Hypothesis(NamedTuple):
+    trace: bytes
+    score: Any
+    rank: Any
+    ending: FinishReason | None = None
+    parent: int = 0
+    """The place of the beam that it came from."""
+
+
+@dataclasses.dataclass
+class _Progress:
+    beams: dict[int, _Hypothesis]
+    """By place, in order. Those that have not ended have the stream's sequences and the row's slots."""
+    best: _Hypothesis | None = None
+    """Of those that have ended, with its merit as its rank."""
 
 
 class _BeamSearch(Search):
     width: Size
 
     draws_from_distribution: ClassVar[bool] = False
+    is_scanned: ClassVar[bool] = False
     depends_on_cap: ClassVar[bool] = True
 
     @property
     def beams(self) -> int:
         return self.width
 
-    def tokens_spent(self, length: int, accepted: Sequence[bool | None] | None, steps: int | None) -> int | None:
+    def tokens_spent(self, length: int, accepted: abc.Sequence[bool | None] | None, steps: int | None) -> int | None:
         return None if steps is None else self.width * steps
 
     def objection(self, rule: Rule) -> str | None:
@@ -59,32 +89,76 @@ class _BeamSearch(Search):
             return "a hypothesis has no one probability under a rule that acts at random"
         return None if isinstance(rule, TokenFollower) else super().objection(rule)
 
-    def _first_beams(self, batch: Batch, state: State) -> _Beams:
-        shape = (*batch.shape, self.width)
-        logits = batch.models[0].first_logits(shape[1] * shape[2]).reshape(*shape, -1)
-        score = jnp.full(shape, -jnp.inf, jnp.float32).at[..., 0].set(0)
-        trace = Draw.blank((*shape, state.trace.token.shape[-1]))
-        return _Beams(trace, logits, score, map_rows(batch, batch.groups[0], start_rules, trace.token, state.step))
+    def first_carry(self, row: Row) -> _Carry:
+        return _carry(_Hypothesis(bytes(RECORD.itemsize), 0.0, 0.0), 0)
 
-    def _move_on(
-        self, batch: Batch, state: State, beams: _Beams, trace: Draw, parent: Array, chosen: _Children
-    ) -> tuple[State, _Beams]:
-        """Make the chosen children the new beams, each with its parent's cache. `_keep_in_place` has ordered them."""
-        prompts, copies = batch.shape
-        source = (jnp.arange(prompts * copies).reshape(prompts, copies, 1) * self.width + parent).reshape(-1)
-        tokens = jnp.maximum(chosen.draw.token, 0).reshape(prompts, -1)
-        model, fed = batch.models[0].model, lax.collapse(beams.trace.token, 0, 3)
-        (logits,), state = feed(batch, state, tokens, lambda cache: _inherit(model, cache, source, fed, state.step))
-        inherited = pick(beams.rule_states, parent)
-        rule_states = map_rows(batch, batch.groups[0], _update_rules, trace.token, state.step, inherited, chosen.draw)
-        return state, _Beams(trace, logits.reshape(*parent.shape, -1), chosen.score, rule_states)
+    def step(self, readers: abc.Sequence[Reader], batch: Batch, pages: View) -> tuple[_Children, Batch]:
+        (reader,) = readers
+        children, states = _expand(batch, reader.logits(reader.read(batch.last[:, None], batch.view(pages))))
+        return children, batch._replace(states=states)
+
+    def settle(self, streams: abc.Sequence[Stream], results: _Children, endings: Endings) -> list[list[Branch]]:
+        children = _Children._make(part[:, 0] for part in results._replace(draw=as_records(results.draw)))
+        edges = itertools.accumulate((len(stream.sequences) for stream in streams), initial=0)
+        return [
+            self._settle_row(stream, _Children._make(part[first:end] for part in children), endings)
+            for stream, (first, end) in zip(streams, itertools.pairwise(edges), strict=True)
+        ]
+
+    def _settle_row(self, stream: Stream, children: _Children, endings: Endings) -> list[Branch]:
+        (row,) = stream.rows
+        if not children.is_sound.all():
+            raise row.fault(children.draw["entropy"][children.is_sound.argmin(), 0])
+        progress = row.search = row.search or _Progress({0: _Hypothesis(b"", 0.0, 0.0)})
+        places = (place for place, beam in progress.beams.items() if not beam.ending)
+        slots, row.steps = {place: slot for slot, place in enumerate(places)}, row.steps + 1
+
+        def best_first(beams: dict[int, _Hypothesis]) -> abc.Iterator[_Hypothesis]:
+            """A text that has ended competes on unchanged, as its own only child."""
+            ranks = np.full((self.width, children.rank.shape[1]), -np.inf, np.float32)
+            ranks[list(slots)] = children.rank
+            for place in beams.keys() - slots.keys():
+                ranks[place, 0] = beams[place].rank
+            for flat in np.argsort(-ranks, axis=None, kind="stable")[: np.isfinite(ranks).sum()].tolist():
+                place, number = divmod(flat, ranks.shape[1])
+                if place not in slots:
+                    yield beams[place]._replace(parent=place)
+                    continue
+                draw, score, rank = (part[slots[place], number] for part in children[:3])
+                _, ending = endings.find(stream.sequences[slots[place]], [int(draw["token"])], row.fewest)
+                yield _Hypothesis(beams[place].trace + draw.tobytes(), score, rank, ending, place)
+
+        cap = stream.sequences[0].cap
+        progress.beams = _placed(row.copy.strategy.search._keep(progress, best_first(progress.beams), row.steps, cap))
+        if not (going_on := {place: beam for place, beam in progress.beams.items() if not beam.ending}):
+            if not progress.best:
+                raise row.fault(0)
+            row.trace, row.finish_reason, row.search = bytearray(progress.best.trace), progress.best.ending, None
+            return []
+        row.states = [(row.states[slots[beam.parent]][0], _carry(beam, place)) for place, beam in going_on.items()]
+        parents = (stream.sequences[slots[beam.parent]] for beam in going_on.values())
+        return [Branch([row], [(of, [carry.draw.token]) for of, (_, carry) in zip(parents, row.states, strict=True)])]
+
+    def _keep(
+        self, progress: _Progress, children: abc.Iterator[_Hypothesis], length: int, cap: int
+    ) -> list[_Hypothesis]:
+        """The next beams, best first. If none of them goes on, `progress.best` is the result."""
+        raise NotImplementedError
+
+    def _children(self, rules: Any, context: Context, logits: Logits, states: chain.States, beam: _Carry) -> _Children:
+        raise NotImplementedError
+
+    def _count(self, eos_ids: int, vocabulary: int) -> int:
+        """How many children a beam gets."""
+        raise NotImplementedError
 
 
 class Beam(_BeamSearch):
     """Beam search for the text with the highest log-probability / length ** `length_penalty`.
 
     This is transformers' variant with early_stopping="never": it ends when no beam can beat the best finished text.
-    The length counts generated tokens only. Rules apply to log-probabilities, which are not renormalised.
+    A stop string ends a beam. The length counts generated tokens only. Rules apply to log-probabilities,
+    which are not renormalised.
     """
 
     length_penalty: Annotated[float, Range(-10, 10)] = 0.0
@@ -94,61 +168,31 @@ class Beam(_BeamSearch):
             return "scores are not renormalised, so a temperature would only scale them"
         return super().objection(rule)
 
-    def start(self, batch: Batch, state: State) -> State:
-        return state._replace(
-            method_state=(self._first_beams(batch, state), jnp.full(batch.shape, -jnp.inf, jnp.float32))
-        )
+    def _keep(
+        self, progress: _Progress, children: abc.Iterator[_Hypothesis], length: int, cap: int
+    ) -> list[_Hypothesis]:
+        """A child that ends among the first `width` may become the best text. The best that do not end go on."""
+        going_on, penalty = list[_Hypothesis](), np.float32(self.length_penalty)
+        for number, child in enumerate(itertools.islice(children, self.width if length == cap else None)):
+            if not child.ending:
+                going_on.append(child)
+            elif number < self.width:
+                _offer(progress, child, child.score / np.float32(length) ** penalty)
+            if len(going_on) == self.width:
+                break
+        bound = going_on[0].score / np.float32(cap if penalty > 0 else length) ** penalty if going_on else -math.inf
+        return [] if progress.best and bound <= progress.best.rank else going_on
 
-    def step(self, batch: Batch, state: State) -> State:
-        beams, best = state.method_state  # `best` is [prompts, copies]: the score of the best finished text
-        length, penalty = jnp.float32(state.step + 1), jnp.asarray(self.length_penalty)[None]
+    def _count(self, eos_ids: int, vocabulary: int) -> int:
+        """Enough that `width` of them go on, even if as many end."""
+        return min(vocabulary, self.width + max(self.width, eos_ids))
 
-        # Extend every beam, and take enough children that `width` of them go on even if all beams' end-of-sequence
-        # ids are among the best. `parent`, `top` and `ends` are [prompts, copies, candidates].
-        children, fault = map_rows(
-            batch,
-            batch.groups[0],
-            self._expand,
-            beams.trace.token,
-            state.step,
-            beams.logits,
-            beams.score,
-            beams.rule_states,
-        )
-        parent, top = _best(children, self.width * (1 + batch.eos_ids.size))
-        ends = batch.ends(top.draw.token, state.step + 1)
-
-        # A child that ends among the first `width` replaces the best finished text if it scores higher.
-        finished = jnp.where(ends, top.score, -jnp.inf)[..., : self.width] / (length**penalty)[..., None]
-        winner = finished.argmax(axis=-1)
-        better = state.active & (finished.max(axis=-1) > best)
-        text = write(pick(beams.trace, pick(parent, winner)), pick(top.draw, winner), state.step)
-        best = jnp.where(better, finished.max(axis=-1), best)
-        state = state._replace(trace=_where(better, text, state.trace))
-
-        # The best children that do not end are the next beams, [prompts, copies, width]. The search is over when not
-        # even the first of them can still beat the finished text.
-        score, going_on = lax.top_k(jnp.where(ends, -jnp.inf, top.score), self.width)
-        parent, chosen = _keep_in_place(pick(parent, going_on), pick(top, going_on)._replace(score=score))
-        upper_bound = score[..., 0] / jnp.where(penalty > 0, jnp.float32(batch.max_new_tokens), length) ** penalty
-        nothing_left = jnp.where(jnp.isneginf(upper_bound) & jnp.isneginf(best), NO_TOKEN_LEFT, 0)
-        state = _conclude(state, upper_bound <= best, jnp.where(fault.any(axis=-1), fault.max(axis=-1), nothing_left))
-
-        trace = write(pick(beams.trace, parent), chosen.draw, state.step)
-        state, beams = self._move_on(batch, state, beams, trace, parent, chosen)
-        return state._replace(method_state=(beams, best))
-
-    def _expand(
-        self, strategy: Strategy, context: Context, logits: Logits, score: Array, states: chain.States
-    ) -> tuple[_Children, Array]:
-        """One beam's best children, and its fault."""
+    def _children(self, rules: Any, context: Context, logits: Logits, states: chain.States, beam: _Carry) -> _Children:
         softmax = Softmax.of(logits)
-        shaped = chain.apply(strategy.rules, softmax.logprob(logits), context, states)
-        gains, tokens = highest(shaped, self.width + context.eos_ids.size)
-        is_used = score > -jnp.inf
-        scores = jnp.where(is_used, score + gains, -jnp.inf)
-        fault = jnp.where(is_used, fault_of(softmax.entropy, shaped.max() < jnp.inf), 0)
-        return _Children(record_choice(logits, tokens), scores, scores), fault
+        shaped = chain.apply(rules, softmax.logprob(logits), context, states)
+        gains, tokens = highest(shaped, self._count(context.eos_ids.size, logits.size))
+        is_sound = ~jnp.isnan(softmax.entropy) & (shaped.max() < jnp.inf)
+        return _Children(record_choice(logits, tokens), beam.score + gains, beam.score + gains, is_sound)
 
 
 class StochasticBeam(_BeamSearch):
@@ -156,7 +200,7 @@ class StochasticBeam(_BeamSearch):
 
     Rules shape the distribution that is sampled, and that "likeliest" refers to. Width 1 is plain sampling.
     `likeliest=False` picks as the code of Holtzman et al. does: by the perturbed score, among the texts that reached
-    an end-of-sequence id while in the beam, or among all if none did.
+    an end-of-sequence id or a stop string while in the beam, or among all if none did.
     """
 
     likeliest: bool = True
@@ -165,121 +209,71 @@ class StochasticBeam(_BeamSearch):
     def draws_at_random(self) -> bool:
         return True
 
-    def start(self, batch: Batch, state: State) -> State:
-        beams = self._first_beams(batch, state)
-        best_ended = jnp.full(batch.shape, -jnp.inf, jnp.float32)
-        return state._replace(method_state=(beams, beams.score, jnp.zeros(beams.score.shape, bool), best_ended))
+    def _keep(
+        self, progress: _Progress, children: abc.Iterator[_Hypothesis], length: int, cap: int
+    ) -> list[_Hypothesis]:
+        chosen = list(itertools.islice(children, self.width))
+        for child in chosen:
+            if not self.likeliest and child.ending in ("eos", "stop"):
+                _offer(progress, child, child.rank)
+        if all(child.ending for child in chosen) and not progress.best:
+            for child in _placed(chosen).values():
+                _offer(progress, child, child.score if self.likeliest else child.rank)
+        return chosen
 
-    def step(self, batch: Batch, state: State) -> State:
-        # `perturbed` and `done` are [prompts, copies, width], and `best_ended` is [prompts, copies].
-        beams, perturbed, done, best_ended = state.method_state
-        of_beam = (beams.logits, beams.score, beams.rule_states, perturbed, done, jnp.indices(done.shape)[2])
-        children, fault = map_rows(batch, batch.groups[0], self._expand, beams.trace.token, state.step, *of_beam)
-        parent, chosen = _keep_in_place(*_best(children, self.width))
-        done = pick(done, parent) | batch.ends(chosen.draw.token, state.step + 1) | jnp.isneginf(chosen.rank)
-        trace = write(pick(beams.trace, parent), chosen.draw, state.step)
+    def _count(self, eos_ids: int, vocabulary: int) -> int:
+        return min(self.width, math.ceil(vocabulary / BLOCK) * BLOCK)
 
-        # Keep the text that would be returned if the search ended here.
-        merit, wins = chosen.score, state.active
-        if not self.likeliest:
-            ended = jnp.where(jnp.isin(chosen.draw.token, batch.eos_ids), chosen.rank, -jnp.inf)
-            better = ended.max(axis=-1) > best_ended
-            merit, wins = jnp.where(better[..., None], ended, chosen.rank), wins & (better | jnp.isneginf(best_ended))
-            best_ended = jnp.maximum(best_ended, ended.max(axis=-1))
-        state = state._replace(trace=_where(wins, pick(trace, merit.argmax(axis=-1)), state.trace))
-        state = _conclude(state, done.all(axis=-1), fault.max(axis=-1))
-        state, beams = self._move_on(batch, state, beams, trace, parent, chosen)
-        return state._replace(method_state=(beams, chosen.rank, done, best_ended))
-
-    def _expand(
-        self,
-        strategy: Strategy,
-        context: Context,
-        logits: Logits,
-        score: Array,
-        states: chain.States,
-        perturbed: Array,
-        done: Array,
-        beam: Array,
-    ) -> tuple[_Children, Array]:
-        """The beam's best children under Gumbel noise, found top-down: first blocks of tokens, then tokens in those."""
-        shaped = chain.apply(strategy.rules, logits, context, states)
+    def _children(self, rules: Any, context: Context, logits: Logits, states: chain.States, beam: _Carry) -> _Children:
+        """The best under Gumbel noise, found top-down: first blocks of tokens, then tokens in those."""
+        shaped = chain.apply(rules, logits, context, states)
         softmax = Softmax.of(shaped)
         blocks = in_blocks(softmax.logprob(shaped))
         masses, count = jnp.log(jnp.exp(blocks).sum(axis=1)), min(self.width, len(blocks))
-        noise = gumbel(jax.random.fold_in(draw_key(context), beam), (masses.size + count * BLOCK,))
-        ceilings, which = lax.top_k(_given_maximum(masses + noise[: masses.size], score, perturbed), count)
+        noise = gumbel(jax.random.fold_in(draw_key(context), beam.place), (masses.size + count * BLOCK,))
+        ceilings, which = lax.top_k(_given_maximum(masses + noise[: masses.size], beam.score, beam.rank), count)
         within = jax.vmap(_given_maximum, (0, None, 0))(
-            blocks[which] + noise[masses.size :].reshape(count, -1), score, ceilings
+            blocks[which] + noise[masses.size :].reshape(count, -1), beam.score, ceilings
         )
-        ranks, at = lax.top_k(within.reshape(-1), min(self.width, within.size))
+        ranks, at = lax.top_k(within.reshape(-1), self._count(0, logits.size))
         tokens = jnp.minimum(which[at // BLOCK] * BLOCK + at % BLOCK, logits.size - 1)
         draw = record_choice(logits, tokens)
-        children = _Children(draw, jnp.where(ranks > -jnp.inf, score + blocks.reshape(-1)[tokens], -jnp.inf), ranks)
-        # A finished text competes on unchanged, as its own only child.
-        itself = _Children(
-            Draw.blank(tokens.shape), *(jnp.full_like(ranks, -jnp.inf).at[0].set(x) for x in (score, perturbed))
-        )
-        fault = jnp.where(~done & (score > -jnp.inf), fault_of(draw.entropy[0], jnp.isfinite(softmax.entropy)), 0)
-        return jax.tree.map(lambda a, b: jnp.where(done, a, b), itself, children), fault
+        is_sound = ~jnp.isnan(draw.entropy[0]) & jnp.isfinite(softmax.entropy)
+        return _Children(draw, beam.score + blocks.reshape(-1)[tokens], ranks, is_sound)
 
 
-def _update_rules(strategy: Strategy, context: Context, states: chain.States, draw: Draw) -> chain.States:
-    return chain.update(strategy.rules, states, draw, context)
+@jax.jit
+def _expand(batch: Batch, logits: Float[Array, "beams 1 vocab"]) -> tuple[_Children, tuple[chain.States, ...]]:
+    def one_beam(strategy: Strategy, text: Text, states: chain.States) -> tuple[_Children, chain.States]:
+        beam = jax.tree.map(lambda leaf: leaf[text.slot], batch.carry)
+        updated = chain.update(strategy.rules, states, beam.draw, text.context(-jnp.sign(text.step)))
+        states = jax.tree.map(lambda new, old: jnp.where(text.step > 0, new, old), updated, states)
+        return strategy.search._children(strategy.rules, text.context(), logits[text.slot, 0], states, beam), states
+
+    zeros = jnp.zeros(batch.groups[0].search._count(batch.eos_ids.size, logits.shape[-1]), jnp.float32)
+    return map_slots(batch, one_beam, _Children(Draw.blank(zeros.shape), zeros, zeros, jnp.array(True)))
+
+
+def _carry(beam: _Hypothesis, place: int) -> _Carry:
+    draw = Draw(*np.frombuffer(beam.trace[-RECORD.itemsize :], RECORD)[0])
+    return _Carry(draw, np.float32(beam.score), np.float32(beam.rank), np.int32(place))
+
+
+def _offer(progress: _Progress, text: _Hypothesis, merit: Any) -> None:
+    if not progress.best or merit > progress.best.rank:
+        progress.best = text._replace(rank=merit)
+
+
+def _placed(children: abc.Sequence[_Hypothesis]) -> dict[int, _Hypothesis]:
+    """A parent's first child keeps its place. The others take the lowest places that are left."""
+    firsts = {child.parent: child for child in reversed(children)}
+    free = (place for place in itertools.count() if place not in firsts)
+    return dict(
+        sorted((firsts | {next(free): child for child in children if firsts[child.parent] is not child}).items())
+    )
 
 
 def _given_maximum(values: Array, offset: Array, maximum: Array) -> Array:
     """Turn the Gumbels `offset + values` into ones whose maximum is `maximum` (Kool et al., appendix B.3)."""
     excess = maximum - (offset + values) + jnp.log(-jnp.expm1(values - values.max()))
     return jnp.where((values > -jnp.inf) & (maximum > -jnp.inf), maximum - jax.nn.softplus(excess), -jnp.inf)
-
-
-def _best(children: _Children, count: int) -> tuple[Array, _Children]:
-    """The highest-ranked children over all beams, best first, and the beam that each came from."""
-    prompts, copies, beams, each = children.rank.shape
-    flat = jax.tree.map(lambda x: x.reshape(prompts, copies, beams * each), children)
-    _, at = lax.top_k(flat.rank, min(count, beams * each))
-    return at // each, pick(flat, at)
-
-
-def _keep_in_place(parent: Array, children: _Children) -> tuple[Array, _Children]:
-    """Order the children so that a parent's first child keeps its beam. The rest take the beams that die out."""
-
-    def order(parent: Array) -> Array:
-        beams = jnp.arange(parent.size)
-        first = jnp.full_like(beams, parent.size).at[parent].min(beams)
-        (others,) = jnp.nonzero(first[parent] != beams, size=parent.size)
-        return jnp.where(first < parent.size, first, others[jnp.cumsum(first == parent.size) - 1])
-
-    return pick((parent, children), jax.vmap(jax.vmap(order))(parent))
-
-
-def _inherit(model: Any, cache: Any, source: Int[Array, "rows"], fed: Int[Array, "rows tokens"], step: Array) -> Any:
-    """Give each row the cache of row `source`, in place. No row that is a source changes.
-
-    Two beams hold the same up to the first token at which their texts part, which is seldom far back. So only the
-    tokens from there on are copied, unless the model's cache is opaque, and then the rows that change are copied whole.
-    """
-    if isinstance(model, PagedModel):
-        parting = jnp.where(fed != fed[source], jnp.arange(fed.shape[1])[None], step).min(axis=1)
-        return model.copy_rows(cache, source, parting, step)
-    changes = source != jnp.arange(source.size)
-    (rows,) = jnp.nonzero(changes, size=source.size)
-
-    def copy_row(i: Array, cache: Any) -> Any:
-        return jax.tree.map(
-            lambda leaf: lax.dynamic_update_index_in_dim(leaf, leaf[source[rows[i]]], rows[i], 0), cache
-        )
-
-    return lax.fori_loop(0, changes.sum(), copy_row, cache)
-
-
-def _where(rows: Bool[Array, "prompts copies"], new: Draw, old: Draw) -> Draw:
-    return jax.tree.map(lambda a, b: jnp.where(rows[..., None], a, b), new, old)
-
-
-def _conclude(state: State, over: Array, fault: Array) -> State:
-    """A text becomes final only when its search is over."""
-    fault = jnp.where(state.active, fault, state.fault)
-    count = jnp.where(state.active & over & (fault == 0), (state.trace.token >= 0).sum(axis=-1), state.length)
-    return state._replace(active=state.active & ~over & (fault == 0), fault=fault, length=count)

@@ -1,17 +1,23 @@
 """The interface of a search method, and the one that applies when none is written: a draw for each token."""
 
+import collections
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, Float
 
-from decoding.batching.batch import Batch, State, columns_of, emit, feed, map_rows
-from decoding.batching.protocol import LanguageModel, LayeredModel, PagedModel
-from decoding.batching.sharding import RowSharding
+from decoding.batching.batch import Batch, Text, map_slots
+from decoding.batching.protocol import LanguageModel, LayeredModel
+from decoding.batching.reader import Reader
+from decoding.batching.rows import RECORD, Endings, as_records
 from decoding.errors import StrategyError
+from decoding.paging.pool import NOWHERE
+from decoding.paging.scheduler import Branch, Stream
+from decoding.paging.view import View
 from decoding.rules.shaping import Temperature
 from decoding.rules.truncation import Greedy, Xtc
 from decoding.sampling.draw import sample
@@ -20,19 +26,21 @@ from decoding.strategies.component import Component
 from decoding.strategies.rule import Context, Draw, Logits, Rule
 from decoding.strategies.strategy import Strategy
 
-# A lean step takes about twice as long to compile as a plain one, which a smaller batch does not repay.
-_TOKENS_FOR_LEAN_STEPS = 6000
-
 
 class Search(Component):
-    """Advances a batch inside the loop. Each traced parameter has one value a copy."""
+    """Takes a step on the device, and tells the scheduler what came of it."""
 
     draws_from_distribution: ClassVar[bool] = True
     """Whether tokens come from a distribution, which gives the sampler's columns of the trace a meaning."""
-    looks_ahead: ClassVar[bool] = False
-    """Whether the models must offer `LookaheadModel`."""
+    is_scanned: ClassVar[bool] = True
+    """Whether a step gives each row's next draws, so that a compiled call can take several."""
     depends_on_cap: ClassVar[bool] = False
     """Whether a higher `max_new_tokens` can change a text's earlier tokens."""
+
+    @property
+    def contexts(self) -> tuple[str, ...]:
+        """The templates of other prompts that a row's tokens continue too."""
+        return ()
 
     @property
     def helper(self) -> str | None:
@@ -45,7 +53,7 @@ class Search(Component):
 
     @property
     def beams(self) -> int:
-        """Rows of the model's cache for each copy."""
+        """The most texts that a row has at once."""
         return 1
 
     @property
@@ -54,9 +62,8 @@ class Search(Component):
         return 0
 
     @property
-    def cost(self) -> int:
-        """About how many plain rows one copy is worth in memory."""
-        return self.beams * (2 if self.helper or self.looks_ahead else 1)
+    def most_streams(self) -> int:
+        return NOWHERE
 
     @property
     def reach(self) -> int:
@@ -65,28 +72,21 @@ class Search(Component):
 
     @property
     def tokens_read(self) -> int:
-        """How many tokens of one copy go through the model at once."""
-        return self.beams * self.reach
+        """How many tokens of one text go through the model at once."""
+        return self.reach
 
     def tokens_spent(self, length: int, accepted: Sequence[bool | None] | None, steps: int | None) -> int | None:
         """How many tokens went through a model for a text of `length` tokens. None if that takes what is not known.
 
         `accepted` is the text's column of that name, and `steps` is how long its search went on.
         """
-        return length * (2 if self.helper else self.tokens_read)
+        return length * (1 + bool(self.helper) + len(self.contexts))
 
     def objection(self, rule: Rule) -> str | None:
         """Why `rule` has no meaning under this method, if it has none."""
         if rule.stateful:
             return "the method weighs tokens that are never drawn, and the rule learns from draws"
         return needs_plain_draws(rule)
-
-    def is_lean(self, models: Sequence[LanguageModel], sharding: RowSharding, tokens: int) -> bool:
-        """Whether a batch of up to so many new `tokens` takes `PagedModel.lean_step`.
-
-        It then needs neither compaction nor a cache in stages.
-        """
-        return False
 
     def is_random(self, rules: Sequence[Rule]) -> bool:
         """Whether the seed can matter under these built-in rules."""
@@ -95,32 +95,50 @@ class Search(Component):
         is_greedy = any(isinstance(rule, Greedy) or rule == Temperature(0) for rule in rules)
         return self.draws_at_random and not is_greedy
 
-    def start(self, batch: Batch, state: State) -> State:
-        """Fill in `state.method_state`."""
+    def reading(self, model: LanguageModel) -> LanguageModel:
+        """The model as this method needs it."""
+        return model
+
+    def first_carry(self, row: Any) -> Any:
+        """What the method carries from step to step in a slot, as NumPy values."""
+        return None
+
+    def step(self, readers: Sequence[Reader], batch: Batch, pages: View) -> tuple[Any, Batch]:
+        """Return each slot's result, and the batch with its new states and carry.
+
+        An accelerator compiles all of this. A CPU calls it as it is, so its parts are compiled by themselves.
+        """
         raise NotImplementedError
 
-    def step(self, batch: Batch, state: State) -> State:
-        raise NotImplementedError
-
-
-class _SamplingState(NamedTuple):
-    logits: tuple[Float[Array, "prompts copies vocab"], ...]
-    """For the next token, from each model."""
-    rule_states: tuple[chain.States, ...]
-    """For each group."""
-    leaders: Int[Array, "prompts copies"] | None
-    """None unless the batch takes lean steps."""
+    def settle(self, streams: Sequence[Stream], results: Any, endings: Endings) -> list[list[Branch]]:
+        """Take in a call's results, which start with [slots, steps]. Here they are draws, with -1 for no token."""
+        records = as_records(results).reshape(len(results.token), -1)
+        records = np.take_along_axis(records, np.argsort(records["token"] < 0, axis=1, kind="stable"), axis=1)
+        is_sound = ~np.isnan(records["entropy"]) & np.isfinite(records["sampler_logprob"])
+        counts, sound = (records["token"] >= 0).sum(axis=1).tolist(), is_sound.cumprod(axis=1).sum(axis=1).tolist()
+        tokens, slots, outcomes = records["token"].tolist(), itertools.count(), []
+        for stream in streams:
+            going_on, found = collections.defaultdict(list), dict[Any, Any]()
+            for row, slot in zip(stream.rows, slots, strict=False):
+                own = tokens[slot][: min(counts[slot], sound[slot])]
+                if (key := (*own, row.fewest)) not in found:
+                    found[key] = endings.find(stream.sequences[0], own, row.fewest)
+                kept, row.finish_reason = found[key]
+                row.trace += records[slot, :kept].tobytes()
+                row.steps = len(row.trace) // RECORD.itemsize
+                if not row.finish_reason:
+                    if sound[slot] < counts[slot]:
+                        raise row.fault(records["entropy"][slot, kept])
+                    going_on[key[:-1]].append(row)
+            outcomes.append([Branch(rows, [(of, own) for of in stream.sequences]) for own, rows in going_on.items()])
+        return outcomes
 
 
 class Sampling(Search):
-    """Apply each row's rules, and draw. Only this method lets one batch hold chains of several structures."""
+    """Apply each row's rules, and draw. Rows whose contexts are still equal share a stream."""
 
     def objection(self, rule: Rule) -> str | None:
         return None
-
-    def is_lean(self, models: Sequence[LanguageModel], sharding: RowSharding, tokens: int) -> bool:
-        offered = all(isinstance(model, PagedModel) and model.has_lean_step for model in models)
-        return offered and sharding.is_serial and tokens >= _TOKENS_FOR_LEAN_STEPS
 
     def consult(self, context: Context, logits: Array, *others: Logits) -> tuple[Context, Logits]:
         """What one row's rules are given, out of what the models gave."""
@@ -133,54 +151,21 @@ class Sampling(Search):
     def draw(self, logits: Logits, shaped: Logits, context: Context) -> Draw:
         return sample(logits, shaped, context)
 
-    def start(self, batch: Batch, state: State) -> State:
-        rule_states = tuple(
-            map_rows(batch, group, start_rules, state.trace.token[:, columns], state.step)
-            for group, columns in zip(batch.groups, columns_of(batch.groups), strict=True)
-        )
-        logits = tuple(model.first_logits(batch.shape[1]) for model in batch.models)
-        is_lean = self.is_lean([prefilled.model for prefilled in batch.models], batch.sharding, state.trace.token.size)
-        leaders = jnp.zeros(batch.shape, jnp.int32) if is_lean else None
-        return state._replace(method_state=_SamplingState(logits, rule_states, leaders))
-
-    def step(self, batch: Batch, state: State) -> State:
-        logits, rule_states, leaders = state.method_state
-
-        # Each group of copies applies its own chain of rules, and draws.
-        results = []
-        for group, columns, old_states in zip(batch.groups, columns_of(batch.groups), rule_states, strict=True):
-            generated, active = state.trace.token[:, columns], state.active[:, columns]
-            group_logits = [of_model[:, columns] for of_model in logits]
-            results.append(
-                map_rows(batch, group, _choose_if_active, generated, state.step, old_states, active, *group_logits)
-            )
-        draws, rule_states = zip(*results, strict=True)
-        draw = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *draws)  # [prompts, copies]
-
-        # The drawn tokens join the trace, and go through the models.
-        state = emit(batch, state, draw)
-        if leaders is not None:
-            leaders = _leaders_after(leaders, draw.token, state.active)
-        logits, state = feed(batch, state, jnp.maximum(draw.token, 0), leaders=leaders)
-        return state._replace(method_state=_SamplingState(logits, rule_states, leaders))
+    def step(self, readers: Sequence[Reader], batch: Batch, pages: View) -> tuple[Any, Batch]:
+        logits = [reader.logits(reader.read(batch.last[:, None], batch.view(pages))) for reader in readers]
+        draws, states = _draw(batch, logits)
+        return draws, batch._replace(states=states)
 
 
 class Consulting(Sampling):
     """Sampling for a chain that reads the logits of another context, or of early layers. It is not in the notation."""
 
-    contexts: tuple[str, ...]
+    contexts: tuple[str, ...] = ()
     """The rule's `other_context`, if there is one."""
-    layers: str | tuple[int, ...]
+    layers: str | tuple[int, ...] = ()
 
-    @property
-    def cost(self) -> int:
-        return 1 + len(self.contexts)
-
-    def tokens_spent(self, length: int, accepted: Sequence[bool | None] | None, steps: int | None) -> int | None:
-        return length * self.cost
-
-    def is_lean(self, models: Sequence[LanguageModel], sharding: RowSharding, tokens: int) -> bool:
-        return not self.layers and super().is_lean(models, sharding, tokens)
+    def reading(self, model: Any) -> LanguageModel:
+        return model.with_exits(self.exits) if self.layers else model
 
     def consult(self, context: Context, logits: Array, *others: Logits) -> tuple[Context, Logits]:
         by_layer = logits.reshape(len(self.layers) + 1, -1)
@@ -199,7 +184,7 @@ class Consulting(Sampling):
             return self
         if not isinstance(model, LayeredModel):
             raise StrategyError("a rule that reads early layers needs a model of decodelab's own")
-        depth, layers = model.depth, self.layers
+        depth, layers = len(model.windows), self.layers
         if layers == "low":  # a tied head would only give back the last token from its embedding
             first = min(2, depth - 1) if model.has_tied_head else 0
             layers = tuple(range(first, min(20, depth // 2), 2)) or (first,)
@@ -231,10 +216,6 @@ def needs_plain_draws(rule: Rule) -> str | None:
     return "the method does not follow another context, or early layers" if asks else None
 
 
-def start_rules(strategy: Strategy, context: Context) -> chain.States:
-    return chain.start(strategy.rules, context)
-
-
 def choose(
     strategy: Strategy, context: Context, states: chain.States, logits: Logits, *others: Logits
 ) -> tuple[Draw, chain.States]:
@@ -246,16 +227,13 @@ def choose(
     return draw, chain.update(strategy.rules, states, draw, context)
 
 
-def _choose_if_active(
-    strategy: Strategy, context: Context, states: chain.States, active: jax.Array, *logits: Logits
-) -> tuple[Draw, chain.States]:
-    """Where rows are taken in turn, one that has ended costs nothing."""
-    return jax.lax.cond(active, lambda: choose(strategy, context, states, *logits), lambda: (Draw.blank(()), states))
+@jax.jit
+def _draw(batch: Batch, logits: Sequence[Float[Array, "sequences 1 vocab"]]) -> tuple[Draw, tuple[chain.States, ...]]:
+    """`logits` are each model's."""
 
+    def one_row(strategy: Strategy, text: Text, states: chain.States) -> tuple[Draw, chain.States]:
+        contexts = range(1 + len(method_of(strategy).contexts))
+        given = [of_model[text.sequence + number, 0] for of_model in logits for number in contexts]
+        return choose(strategy, text.context(), states, *given)
 
-def _leaders_after(
-    leaders: Int[Array, "prompts copies"], tokens: Int[Array, "prompts copies"], active: Bool[Array, "prompts copies"]
-) -> Int[Array, "prompts copies"]:
-    """Rows keep a common leader for as long as they draw the same tokens. See `PagedModel.lean_step`."""
-    same = (leaders[:, :, None] == leaders[:, None]) & (tokens[:, :, None] == tokens[:, None]) & active[:, None]
-    return jnp.where(active, same.argmax(axis=2), -1)
+    return map_slots(batch, one_row, Draw.blank(()))

@@ -16,9 +16,6 @@ from decoding.strategies.component import Size
 from decoding.strategies.rule import Rule
 from decoding.strategies.utility import Utility
 
-CANDIDATES_AT_ONCE = 64
-"""More are drawn in several batches, so that any number of them fits the memory."""
-
 
 class _Selection(Search):
     n: Size
@@ -28,10 +25,6 @@ class _Selection(Search):
     @property
     def candidates(self) -> int:
         return self.n
-
-    @property
-    def cost(self) -> int:
-        return math.ceil(self.n / math.ceil(self.n / CANDIDATES_AT_ONCE))
 
     def tokens_spent(self, length: int, accepted: Sequence[bool | None] | None, steps: int | None) -> int | None:
         return None

@@ -1,35 +1,25 @@
-"""Speculative sampling. Rows advance at their own pace, and a row's last token is not yet in the caches."""
+"""Speculative sampling. Rows advance at their own pace, and what a rejected token left in a page is overwritten."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from decoding.batching.batch import Batch, State, emit, fit_vocabulary, map_rows, pick, unless_ended, write
+from decoding.batching.batch import Batch, Text, fit_vocabulary, is_cpu, map_slots
+from decoding.batching.reader import Reader
+from decoding.paging.view import View
 from decoding.sampling.distribution import Softmax
-from decoding.sampling.draw import categorical, draw_key, record, sample
+from decoding.sampling.draw import categorical, draw_key, record
 from decoding.search.method import Search
 from decoding.strategies import chain
 from decoding.strategies.component import Size
 from decoding.strategies.rule import Context, Draw, Logits
 from decoding.strategies.strategy import Strategy
-
-
-class _Draft(NamedTuple):
-    """One round of the draft model."""
-
-    cache: Any
-    text: Int[Array, "prompts copies tokens"]
-    """Each row's tokens, with the proposals after them."""
-    fed: Int[Array, "prompts copies reach"]
-    """Each row's last token, and then the proposals."""
-    proposals: Int[Array, "prompts copies reach"]
-    logprobs: Float[Array, "prompts copies reach vocab"]
-    """The distribution that each proposal was drawn from."""
 
 
 class Speculative(Search):
@@ -40,8 +30,6 @@ class Speculative(Search):
 
     draft: str
     lookahead: Size = 4
-
-    looks_ahead: ClassVar[bool] = True
 
     @property
     def helper(self) -> str:
@@ -57,80 +45,69 @@ class Speculative(Search):
             return None
         return 1 + 2 * self.reach * sum(not verdict for verdict in accepted[: length - 1])
 
-    def start(self, batch: Batch, state: State) -> State:
-        def first(strategy: Strategy, context: Context, logits: Logits) -> Draw:
-            return sample(logits, chain.apply(strategy.rules, logits, context), context)
-
-        logits = batch.models[0].first_logits(batch.shape[1])
-        return emit(batch, state, map_rows(batch, batch.groups[0], first, state.trace.token, state.length, logits))
-
-    def step(self, batch: Batch, state: State) -> State:
-        return unless_ended(batch, state, lambda state: self._round(batch, state), lambda state: state, state)
-
-    def _round(self, batch: Batch, state: State) -> State:
+    def step(self, readers: Sequence[Reader], batch: Batch, pages: View) -> tuple[Draw, Batch]:
         """The draft proposes, the target judges all proposals in one pass, and each row takes those that stand."""
-        target, target_cache = batch.models[0], state.caches[0]
-        index = jnp.maximum(state.length - 1, 0)  # [prompts, copies]: the number of each row's last token
-        draft = self._draft(batch, state, index)
+        target, draft = readers
 
-        hidden, pending = target.model.propose(target.prefix, target_cache, draft.fed, index, in_sequence=True)
-        texts = jnp.repeat(draft.text[:, :, None], self.reach, axis=2)  # [prompts, copies, reach, tokens]
-        steps = state.length[..., None] + jnp.arange(self.reach)[None, None]
-        judged = (target.model.logits(hidden), draft.proposals, draft.logprobs)
-        draws = map_rows(batch, batch.groups[0], _judge, texts, steps, *judged)  # [prompts, copies, reach]
+        def propose(carry: tuple[Any, Batch], _: None) -> tuple[tuple[Any, Batch], tuple[Array, Array]]:
+            draft.pool, ahead = carry
+            logits = draft.logits(draft.read(ahead.last[:, None], ahead.view(pages)))
+            ahead, *proposed = _propose(ahead, logits, target.vocabulary)
+            return (draft.pool, ahead), tuple(proposed)
 
-        state = _emit_until_rejected(batch, state._replace(caches=()), draws)
-        target_cache = target.model.commit(target_cache, pending, _after(draws.token[..., 0], index))
-        return state._replace(caches=(target_cache, draft.cache))
+        # The draft's last step only stores the last proposal. What it proposes in turn is void.
+        (draft.pool, ahead), (proposals, logprobs) = _scan(propose, (draft.pool, batch), self.reach)
+        fed = jnp.concatenate([batch.last[None], jnp.maximum(proposals[:-1], 0)]).T
+        logits = target.logits(target.read(fed, batch.view(pages, range(self.reach))))
+        return _verdicts(batch._replace(texts=ahead.texts), logits, proposals, logprobs), batch
 
-    def _draft(self, batch: Batch, state: State, index: Int[Array, "prompts copies"]) -> _Draft:
-        """Run the draft model for `reach` steps from each row's last token."""
-        target, draft = batch.models
 
-        def one_step(carry: tuple[Any, ...], offset: Array) -> tuple[tuple[Any, ...], tuple[Array, ...]]:
-            cache, text, token = carry
-            hidden, pending = draft.model.propose(
-                draft.prefix, cache, token[..., None], index + offset, in_sequence=True
+def _scan(body: Any, carry: Any, length: int) -> tuple[Any, Any]:
+    """`lax.scan`, which a CPU does not compile."""
+    if not is_cpu():
+        return lax.scan(body, carry, length=length)
+    results = []
+    for _ in range(length):
+        carry, result = body(carry, None)
+        results.append(result)
+    return carry, jax.tree.map(lambda *parts: jnp.stack(parts), *results)
+
+
+@functools.partial(jax.jit, static_argnames="vocabulary")
+def _propose(batch: Batch, logits: Float[Array, "rows 1 vocab"], vocabulary: int) -> tuple[Batch, Array, Array]:
+    """The batch with a token from the draft's distribution, that token or -1 if none is left, and the distribution."""
+
+    def one_row(strategy: Strategy, text: Text, states: chain.States) -> tuple[tuple[Array, Logits], chain.States]:
+        shaped = chain.apply(strategy.rules, fit_vocabulary(logits[text.slot, 0], vocabulary), text.context())
+        token, logprob = categorical(draw_key(text.context()), shaped)
+        return (jnp.where(jnp.isfinite(logprob), token, -1), Softmax.of(shaped).logprob(shaped)), states
+
+    (tokens, logprobs), _ = map_slots(batch, one_row, (jnp.int32(-1), jnp.zeros(vocabulary, jnp.float32)))
+    return batch.extended(jnp.maximum(tokens, 0)[:, None]), tokens, logprobs
+
+
+@jax.jit
+def _verdicts(
+    batch: Batch,
+    logits: Float[Array, "rows reach vocab"],
+    proposals: Int[Array, "reach rows"],
+    logprobs: Float[Array, "reach rows vocab"],
+) -> Draw:
+    """Each row takes its accepted proposals and the one draw after them. Its first token has no proposal."""
+    reach = len(proposals)
+
+    def one_row(strategy: Strategy, text: Text, states: chain.States) -> tuple[Draw, chain.States]:
+        def judge(offset: Array) -> Draw:
+            proposal = jnp.where((offset < reach - 1) & (text.step > 0), proposals[offset, text.slot], -1)
+            return _judge(
+                strategy, text.context(offset), logits[text.slot, offset], proposal, logprobs[offset, text.slot]
             )
-            logits = fit_vocabulary(draft.model.logits(hidden[:, :, 0]), target.logits.shape[1])
-            proposal, logprobs = map_rows(batch, batch.groups[0], _propose, text, state.length + offset, logits)
-            cache = draft.model.commit(cache, pending, _after(proposal, index + offset))
-            return (cache, write(text, proposal, state.length + offset), proposal), (token, proposal, logprobs)
 
-        last = jnp.maximum(pick(state.trace.token, index), 0)
-        start = (state.caches[1], state.trace.token, last)
-        (cache, text, _), by_step = lax.scan(one_step, start, jnp.arange(self.reach))
-        fed, proposals, logprobs = (jnp.moveaxis(x, 0, 2) for x in by_step)
-        # The last step only stores the last proposal in the draft's cache. What it proposes in turn is void.
-        return _Draft(cache, text, fed, proposals.at[..., -1].set(-1), logprobs)
+        draws = lax.map(judge, jnp.arange(reach)) if is_cpu() else jax.vmap(judge)(jnp.arange(reach))
+        is_reached = jnp.arange(reach) <= (draws.accepted == 1).argmin()
+        return dataclasses.replace(draws, token=jnp.where(is_reached, draws.token, -1)), states
 
-
-def _emit_until_rejected(batch: Batch, state: State, draws: Draw) -> State:
-    """Each row takes its accepted proposals and the one draw after them. `draws` is [prompts, copies, reach]."""
-
-    def take(carry: tuple[State, Array], draw: Draw) -> tuple[tuple[State, Array], None]:
-        state, all_accepted = carry
-        return (emit(batch, state, draw, all_accepted), all_accepted & (draw.accepted == 1)), None
-
-    in_order = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), draws)
-    (state, _), _ = lax.scan(take, (state, jnp.ones(batch.shape, bool)), in_order)
-    return state
-
-
-def _after(token: Array, index: Array) -> Array:
-    """`index` unchanged, as no token is below -1, but known only once `token` is.
-
-    A write at that index then waits until the model has read the cache. On CPU, XLA would otherwise copy the cache to
-    keep the two apart, and it drops an optimization barrier before it decides that.
-    """
-    return index + (token < -1)
-
-
-def _propose(strategy: Strategy, context: Context, logits: Logits) -> tuple[Array, Logits]:
-    """A token from the draft's distribution, and that distribution's log-probabilities. -1 if no token is left."""
-    shaped = chain.apply(strategy.rules, logits, context)
-    token, logprob = categorical(draw_key(context), shaped)
-    return jnp.where(jnp.isfinite(logprob), token, -1), Softmax.of(shaped).logprob(shaped)
+    return map_slots(batch, one_row, Draw.blank((reach,)), weight=reach)[0]
 
 
 def _judge(strategy: Strategy, context: Context, logits: Logits, proposal: Array, draft: Logits) -> Draw:
@@ -138,6 +115,7 @@ def _judge(strategy: Strategy, context: Context, logits: Logits, proposal: Array
     shaped = chain.apply(strategy.rules, logits, context)
     target = Softmax.of(shaped).logprob(shaped)
     coin, redraw = jax.random.split(jax.random.fold_in(draw_key(context), 2**31))
+    redraw = jnp.where(context.step == 0, draw_key(context), redraw)  # the first token is that of plain sampling
     proposed = proposal >= 0
     accepted = proposed & (jnp.log(jax.random.uniform(coin)) < target[proposal] - draft[proposal])
     surplus = jnp.maximum(jnp.exp(target) - jnp.exp(draft), 0)

@@ -1,1 +1,1 @@
-"""Stage 6: decodes the planned batches, and turns them into rows."""
+"""Stage 6: decodes the rows that are asked for."""

@@ -1,20 +1,26 @@
 """Carries out an arm's planned work, and shows its progress."""
 
-from collections.abc import Generator, Iterable
+import time
+from collections.abc import Generator, Iterable, Iterator
 
 from rich.console import Console
 
+from decoding import Generation
 from experiments.generation.rows import Row, RowGenerator
-from experiments.planning.batches import cost
 from experiments.planning.planner import Work
 from experiments.progress import token_progress
 
+SECONDS_BETWEEN_FILES = 60
+
 
 def generate(work: Work, console: Console) -> Generator[Iterable[Row], None, None]:
-    """Yield the rows of each batch as it ends. No weights are loaded if there is nothing to do."""
+    """Yield the rows of each file. They are detokenized only as they are read, which another thread may do.
+
+    No weights are loaded if there is nothing to do.
+    """
     if work.stored:
-        console.print(f"{work.arm}: {len(work.stored):,} rows are stored, {work.rows:,} to generate")
-    if not work.batches:
+        console.print(f"{work.arm}: {work.stored:,} rows are stored, {work.rows:,} to generate")
+    if not work.size:
         return
     generator = RowGenerator(work.arm)
     if work.humans:
@@ -23,7 +29,24 @@ def generate(work: Work, console: Console) -> Generator[Iterable[Row], None, Non
                 rows = generator.humans(prompts)
                 advance(sum(len(row["tokens"]) for row in rows), len(rows))
                 yield rows
-    if work.blocks:
-        rows_worth = sum(len(block.prompts) * cost(batch) for block in work.blocks for batch in block.batches)
-        with token_progress(console, "Generating", rows_worth * work.arm.models.settings.max_new_tokens) as advance:
-            yield from generator.batches(work.blocks, advance, console.print)
+    if work.requests:
+        with token_progress(console, "Generating", work.rows * work.arm.models.settings.max_new_tokens) as advance:
+            for ended in _by_file(generator.generations(work.requests, advance, console.print), work.footprint.rows):
+                yield map(generator.row, ended)
+
+
+def _by_file(calls: Iterable[list[Generation]], most: int) -> Iterator[list[Generation]]:
+    """So many rows that have ended, or those of a minute. An error or an interruption first gives up those it has."""
+    waiting, last = list[Generation](), time.monotonic()
+    try:
+        for ended in calls:
+            waiting += ended
+            while len(waiting) >= most or (waiting and time.monotonic() - last > SECONDS_BETWEEN_FILES):
+                rows, waiting, last = waiting[:most], waiting[most:], time.monotonic()
+                yield rows
+    except (Exception, KeyboardInterrupt):
+        if waiting:
+            yield waiting
+        raise
+    if waiting:
+        yield waiting

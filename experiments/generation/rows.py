@@ -1,24 +1,22 @@
 """Makes the rows of `generations/`: decoded continuations, and scored human ones."""
 
 import dataclasses
-import typing
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import lm
 from analysis.answers.spans import thought_length
 from analysis.keys import HUMAN
 from decoding import Generation
+from decoding.batching.rows import Request
 from decoding.rules.constraints import matches
 from decoding.rules.history import fewest_tokens
-from experiments.generation.batch_decoder import BatchDecoder
-from experiments.planning.batches import Block
-from experiments.planning.memory import batch_bytes
+from experiments.generation.lanes import side_by_side, within_memory
+from experiments.planning.memory import Footprint
 from experiments.progress import Advance
 from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt
-from lm.model.transformer import Transformer
 
 Row = dict[str, Any]
 
@@ -27,33 +25,35 @@ class RowGenerator:
     """Making one loads the arm's weights."""
 
     def __init__(self, arm: Arm) -> None:
-        # A CPU decodes the two halves of a batch side by side, each over a pool of its own.
-        self.arm, self.decoder = arm, dataclasses.replace(arm.models.decoder(), pool_bytes=batch_bytes(arm.models) // 2)
+        self.arm, self.decoder = arm, arm.models.decoder()
+        self._prompts = {prompt.prompt_id: prompt for prompt in arm.prompts}
 
     def humans(self, prompts: Sequence[Prompt]) -> list[Row]:
         """Score the human continuations. They have no finish reason and no sampler's trace, and no stop cuts them."""
         continuations = [prompt.human or [] for prompt in prompts]
-        model = typing.cast(Transformer, self.decoder.model)
-        scored = lm.score(model, [prompt.tokens for prompt in prompts], continuations)
+        scored = lm.score(self.arm.models.loaded()[0], [prompt.tokens for prompt in prompts], continuations)
         return [
             {**self._row(prompt, HUMAN, 0, tokens), "tokens": tokens, **scores._asdict()}
             for prompt, tokens, scores in zip(prompts, continuations, scored, strict=True)
         ]
 
-    def batches(
-        self, blocks: Iterable[Block], advance: Advance = lambda *_: None, warn: Callable[[str], None] = warnings.warn
-    ) -> Iterator[Iterator[Row]]:
-        """Decode each batch. Its rows are detokenized only as they are read, which another thread may do."""
-        decoder = BatchDecoder(self.decoder, warn)
-        for block in blocks:
-            for done in decoder.batches(block, advance):
-                yield self._rows(block, done)
+    def generations(
+        self,
+        requests: Sequence[Request],
+        advance: Advance = lambda *_: None,
+        warn: Callable[[str], None] = warnings.warn,
+    ) -> Iterator[list[Generation]]:
+        """After each of the engine's calls, the rows that have ended."""
+        lanes = [
+            within_memory(dataclasses.replace(self.arm.models.decoder(group=group), room=room), own, warn)
+            for group, room, own in Footprint(self.arm.models, len(self.arm.prompts)).lanes(requests)
+        ]
+        for ended, tokens, work in side_by_side(lanes):
+            advance(tokens, work)
+            yield ended
 
-    def _rows(self, block: Block, generations: Sequence[Generation]) -> Iterator[Row]:
-        by_id = {prompt.prompt_id: prompt for prompt in block.prompts}
-        return (self.row(by_id[generation.prompt_id], generation) for generation in generations)
-
-    def row(self, prompt: Prompt, generation: Generation) -> Row:
+    def row(self, generation: Generation) -> Row:
+        prompt = self._prompts[generation.prompt_id]
         shown = generation.tokens[:-1] if generation.finish_reason == "eos" else generation.tokens
         row = vars(generation) | self._row(prompt, generation.strategy.label, generation.sample, shown.tolist())
         passed = shown[: fewest_tokens(generation.strategy.rules)].tolist()

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from decoding import Grid, Strategy, parse
+from decoding.batching.rows import Request
+from decoding.engine.forcing import first_stages
 from decoding.notation import Strategies
 from experiments.data.records import Record
 from experiments.errors import ExperimentError
@@ -14,10 +16,9 @@ from experiments.generation.rows import RowGenerator
 from experiments.interactive.streaming import Fragment, stream_row
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
-from experiments.planning.batches import Block
-from experiments.planning.planner import Planner
+from experiments.planning.planner import all_requests
 from experiments.prompts.arm import Arm
-from experiments.prompts.prompt import Prompt, frame, other_prompts, padded
+from experiments.prompts.prompt import Prompt, frame, other_prompts
 from experiments.settings.config_files import validate
 from experiments.settings.generation import GenerationSettings
 from experiments.settings.plugins import PluginSource, load_plugins
@@ -57,18 +58,19 @@ class Model:
         from analysis.runs.schema import generations_table
 
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
-        arm, blocks = self._plan(texts, self._parse(strategies), prefill, settings)
-        rows = [row for batch in RowGenerator(arm).batches(blocks) for row in batch]
+        arm, requests = self._plan(texts, self._parse(strategies), prefill, settings)
+        generator = RowGenerator(arm)
+        rows = [generator.row(row) for ended in generator.generations(requests) for row in ended]
         order = {cell.label: position for position, cell in enumerate(arm.models.cells)}
         rows.sort(key=lambda row: (row["prompt_id"], order[row["strategy"]], row["sample"]))
         return generations_table(rows).to_pandas().assign(prompt=[texts[row["prompt_id"]] for row in rows])
 
     def stream(self, prompt: str, strategy: Strategies, *, prefill: str = "", **settings: Any) -> Iterator[Fragment]:
         """Yield one string for each token as it comes. Joined, they are the `text` that `generate` gives."""
-        arm, _ = self._plan([prompt], Grid([self.cell(strategy)]), prefill, settings)
+        arm, (request, *_) = self._plan([prompt], Grid([self.cell(strategy)]), prefill, settings)
         if arm.models.settings.samples != 1:
             raise ExperimentError("a stream is one sample. Use another seed, or generate, for more")
-        return stream_row(RowGenerator(arm), arm.prompts[0], arm.models.cells[0])
+        return stream_row(RowGenerator(arm), request)
 
     def inspect(self, prompt: str, strategy: Strategies, *, prefill: str = "", **settings: Any) -> "Inspection":
         """The next token's distribution, before the strategy's rules and after each one."""
@@ -76,11 +78,9 @@ class Model:
 
         if (cell := self.cell(strategy)).search:
             raise ExperimentError(f"inspect shows rules, and {cell.search.name} is a search method. Leave it out")
-        arm, _ = self._plan([prompt], Grid([cell]), prefill, settings | {"max_new_tokens": 1})
-        tokens = arm.prompts[0].tokens
-        return Inspection.of(
-            tokens, cell, arm.models.decoder().first_stages(padded(arm.prompts), cell), arm.models.vocabulary
-        )
+        arm, (request, *_) = self._plan([prompt], Grid([cell]), prefill, settings | {"max_new_tokens": 1})
+        stages = first_stages(arm.models.decoder(), request._replace(copies=request.copies[:1]))
+        return Inspection.of(arm.prompts[0].tokens, cell, stages, arm.models.vocabulary)
 
     def score(
         self,
@@ -140,7 +140,9 @@ class Model:
             number, framed(text), None, other_prompts(cells, Record(f"prompt {number}", {"text": text}).text, framed)
         )
 
-    def _plan(self, texts: Sequence[str], cells: Grid, prefill: str, values: dict[str, Any]) -> tuple[Arm, list[Block]]:
+    def _plan(
+        self, texts: Sequence[str], cells: Grid, prefill: str, values: dict[str, Any]
+    ) -> tuple[Arm, list[Request]]:
         """Check a call as a run is checked, before any weights are loaded."""
         settings, now = validate(GenerationSettings, values), datetime.datetime.now()
         if not (texts and cells and all(isinstance(text, str) for text in texts)):
@@ -152,4 +154,4 @@ class Model:
                 models.check_fit(tokens, None, f"prompt {prompt_id}")
         (variant,) = expand(None, prefill)
         arm = Arm(models, variant.name, prompts)
-        return arm, Planner(arm).all_blocks()
+        return arm, all_requests(arm)

@@ -1,14 +1,15 @@
 """Turns one row in progress into pieces of text that never need to be taken back."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from analysis.text.token_stream import TokenStream
-from decoding import Strategy
-from decoding.engine.generation import Copy
+from decoding import Generation
+from decoding.batching.rows import Request
 from decoding.rules.history import fewest_tokens
 from decoding.search.method import method_of
 from experiments.generation.rows import RowGenerator
-from experiments.prompts.prompt import Prompt, padded
+from experiments.planning.memory import Footprint
 
 
 class Fragment(str):
@@ -19,19 +20,22 @@ class Fragment(str):
     """The model's own."""
 
 
-def stream_row(generator: RowGenerator, prompt: Prompt, strategy: Strategy) -> Iterator[Fragment]:
+def stream_row(generator: RowGenerator, prompt: Request) -> Iterator[Fragment]:
     """Under beam search or a selection no token is certain before the last, so the fragments all come at the end."""
     stream, stops = TokenStream(generator.arm.checkpoint.tokenizer.backend, prompt.tokens), generator.arm.models.stops
     decoded = shown = ""
-    decoder, batch = generator.decoder, (padded([prompt]), [Copy(strategy, 0)])
-    by_step = (host.generations() for host in decoder.segments(*batch, steps=1))
-    for (row,) in [decoder.decode(*batch)] if method_of(strategy).candidates else by_step:
+    ((strategy, _),), (lane, *_) = prompt.copies, Footprint(generator.arm.models, 1).lanes([prompt])
+    decoder = dataclasses.replace(generator.decoder, room=lane.room._replace(steps=1))
+    is_selected = method_of(strategy).candidates
+    for row in (
+        decoder.all_rows([prompt]) if is_selected else (Generation.of(own) for (own,) in decoder.loop([prompt]).calls())
+    ):
         for position in range(len(stream.pieces), len(row.tokens)):
             token = int(row.tokens[position])
             decoded += stream.step(token)
             is_last = row.finish_reason and position == len(row.tokens) - 1
             passed = row.tokens[: min(position + 1, fewest_tokens(strategy.rules))].tolist()
-            certain = generator.row(prompt, row)["text"] if is_last else stops.certain(prompt.tokens, decoded, passed)
+            certain = generator.row(row)["text"] if is_last else stops.certain(prompt.tokens, decoded, passed)
             fragment = Fragment(certain[len(shown) :])
             fragment.token, fragment.logprob = token, float(row.logprobs[position])
             shown += fragment

@@ -17,8 +17,8 @@ from analysis.runs.files import parquet_files, read_parquet
 from analysis.runs.folder import RunFolder
 from experiments.digest import digest
 from experiments.models.loader import ModelLoader
-from experiments.planning.batches import split_evenly
 from experiments.planning.capacity import Peak, refuse_oversized, scoring_peak
+from experiments.planning.division import split_evenly
 from experiments.progress import token_progress
 from experiments.storage.files import write_parquet
 from lm.model.transformer import Transformer

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import jax
 
 from decoding import Grid, Rule, Vocabulary
-from decoding.batching.sharding import RowSharding
 from decoding.engine.decoder import Decoder
 from decoding.search.method import Consulting, method_of, sampling_for
 from decoding.strategies import chain
@@ -15,7 +14,7 @@ from experiments.models.loader import ModelLoader
 from experiments.models.stops import Stops
 from experiments.settings.generation import GenerationSettings
 from lm import Checkpoint
-from lm.model.parameters import outline
+from lm.model.parameters import on_group, outline
 from lm.model.transformer import Transformer
 
 
@@ -43,7 +42,6 @@ class ModelSet:
 
         self._checkpoints = [checkpoint, *self.helpers.values()]
         self.placement = loader.placement(self._checkpoints)
-        self.sharding = RowSharding(self.placement.rows)
         footprints = loader.footprints(self._checkpoints)
         self.footprints = dict(zip([checkpoint.name, *self.helpers], footprints, strict=True))
         self.weights_on_a_device = sum(footprint.weights for footprint in footprints)
@@ -77,9 +75,16 @@ class ModelSet:
                 f"but its model has only {self.vocabulary.size} tokens"
             )
 
-    def decoder(self, make_model: Callable[[Checkpoint], Transformer] | None = None) -> Decoder:
-        """Load the weights, unless `make_model` gives the models in their place."""
-        model, *helpers = map(make_model, self._checkpoints) if make_model else self.loader.load(self._checkpoints)
+    def loaded(self) -> list[Transformer]:
+        """The model and then its helpers, on all devices."""
+        return self.loader.load(self._checkpoints)
+
+    def decoder(self, make_model: Callable[[Checkpoint], Transformer] | None = None, group: int = 0) -> Decoder:
+        """On one group of devices. It loads the weights, unless `make_model` gives the models in their place."""
+        if make_model:
+            model, *helpers = map(make_model, self._checkpoints)
+        else:
+            model, *helpers = (on_group(model, group) for model in self.loaded())
         return Decoder(
             model=model,
             vocabulary=self.vocabulary,
@@ -89,7 +94,7 @@ class ModelSet:
             eos_ids=self.checkpoint.eos_ids,
             stop=self.stops or None,
             cut=self.stops.cut,
-            sharding=self.sharding,
+            sharding=model.placement.everywhere,
         )
 
     def outline(self) -> Decoder:

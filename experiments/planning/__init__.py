@@ -1,1 +1,1 @@
-"""Stage 5: divides the missing rows into batches that fit the device, and among workers."""
+"""Stage 5: finds the missing rows, divides them among workers, and plans their memory."""

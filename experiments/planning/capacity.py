@@ -1,13 +1,14 @@
 """Refuses work that cannot fit a device or a model's context, and says what to change."""
 
-from collections.abc import Iterable
+import bisect
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jax
 
+from decoding.batching.rows import Request
 from experiments.errors import ExperimentError
-from experiments.planning.batches import Block, cost
-from experiments.planning.memory import Footprint, MemoryNeed
+from experiments.planning.memory import Footprint, MemoryNeed, worth
 from lm import Checkpoint
 from lm.devices.placement import device_memory, is_cpu
 from lm.footprint import ModelFootprint
@@ -23,7 +24,7 @@ class Peak(NamedTuple):
     """What would shrink it, but for the weights."""
 
     def __str__(self) -> str:
-        names = ("weights", "the prompts' caches", "the rows' caches", "activations, attention and logits")
+        names = ("weights", "the pool of pages", "activations, attention and logits")
         parts = ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in zip(names, self.need, strict=True) if size)
         return f"{self.stage} needs {self.need.total / 1e9:,.2f} GB ({parts})"
 
@@ -32,25 +33,31 @@ class Peak(NamedTuple):
         return self.need.total <= device_memory()
 
 
-def generation_peaks(footprint: Footprint, blocks: Iterable[Block]) -> list[Peak]:
-    """The largest prefill and the largest batch, if there are any."""
-    if not (batches := [(block.shape[0], batch) for block in blocks for batch in block.batches]):
+def generation_peaks(footprint: Footprint, requests: Sequence[Request]) -> list[Peak]:
+    """That of decoding, if there is any."""
+    if not requests:
         return []
-    model = footprint.models.footprints[footprint.models.checkpoint.name]
-    most_prompts = max(prompts for prompts, _ in batches)
-    prompts, copies = max(batches, key=lambda batch: footprint.decoding(*batch).total)
-    if all(footprint.of_batch(1, batch[:1]).total <= device_memory() for _, batch in batches):
-        in_prefill = in_decoding = ["lower batch_size, or set it to auto"]
-    else:
-        in_prefill = ["shorten the longest prompts"]
-        in_decoding = ["lower max_new_tokens", *in_prefill]
-        if cost(copies[:1]) > 1:
-            in_decoding.append(f"leave out {copies[0].strategy}")
-    prefill = f"prefill of {most_prompts:,} x {footprint.width:,} tokens"
-    return [
-        Peak(prefill, footprint.prefill(most_prompts), model, in_prefill),
-        Peak(f"a batch of {prompts * cost(copies):,} rows", footprint.decoding(prompts, copies), model, in_decoding),
-    ]
+    model, need = footprint.models.footprints[footprint.models.checkpoint.name], footprint.need(requests)
+    remedies = _remedies(footprint, requests) if need.total > device_memory() else []
+    return [Peak(f"decoding up to {footprint.rows:,} rows at once", need, model, remedies)]
+
+
+def _remedies(footprint: Footprint, requests: Sequence[Request]) -> list[str]:
+    """By what the longest prompt needs for one row."""
+    longest = max(requests, key=lambda own: sum(map(len, [own.tokens, *(own.others or {}).values()])))
+    copy = max((copy for request in requests for copy in request.copies), key=lambda copy: worth(copy.strategy))
+
+    def is_too_large(cap: int) -> bool:
+        return footprint.need([longest._replace(copies=[copy])], cap).total > device_memory()
+
+    caps = range(1, footprint.models.settings.max_new_tokens + 1)
+    if (fitting := bisect.bisect_left(caps, True, key=is_too_large)) == len(caps):
+        return ["lower batch_size, or set it to auto"]
+    remedies = [f"lower max_new_tokens to {fitting:,}"] if fitting else []
+    remedies.append(
+        f"shorten the longest prompts, such as prompt {longest.prompt_id} of {len(longest.tokens):,} tokens"
+    )
+    return [*remedies, f"leave out {copy.strategy}"] if worth(copy.strategy) > 1 else remedies
 
 
 def scoring_peak(name: str, model: ModelFootprint, longest: int, resident: int | None = None) -> Peak:

@@ -1,14 +1,12 @@
 """The work that an arm still lacks, planned before any weights are loaded."""
 
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from analysis.keys import HUMAN, RowKey
-from experiments.digest import digest
-from experiments.models.model_set import ModelSet
-from experiments.planning.batches import Block, plan_blocks, row_keys, split_evenly
+from decoding.batching.rows import Copy, Request
 from experiments.planning.capacity import Peak, generation_peaks, refuse_oversized, scoring_peak
+from experiments.planning.division import dealt, split_evenly
 from experiments.planning.memory import Footprint
 from experiments.planning.shards import WHOLE, Shard
 from experiments.prompts.arm import Arm
@@ -20,73 +18,53 @@ _HUMAN_TEXTS_PER_FILE = 256
 @dataclasses.dataclass(frozen=True)
 class Work:
     arm: Arm
-    plan: str
-    """The name of the division into batches. Stored files carry it."""
     humans: list[Sequence[Prompt]]
     """The prompts whose human continuations are to be scored, in batches."""
-    blocks: list[Block]
-    stored: Mapping[RowKey, str]
+    requests: list[Request]
+    stored: int
+    """How many rows are there already."""
 
-    @property
-    def batches(self) -> int:
-        return len(self.humans) + sum(len(block.batches) for block in self.blocks)
+    @classmethod
+    def of(cls, arm: Arm, stored: Collection[RowKey] = (), shard: Shard = WHOLE) -> "Work":
+        """The shards take turns over the whole study, so they agree on whose each row is, however far each has come."""
+        labels, requests = {cell: cell.label for cell in arm.models.cells}, []
+        copies = [Copy(cell, sample) for cell in labels for sample in range(arm.models.settings.samples)]
+        for own in dealt([prompt.request(copies) for prompt in arm.prompts], shard.total)[shard.number]:
+            if lacking := [c for c in own.copies if (labels[c.strategy], own.prompt_id, c.sample) not in stored]:
+                requests.append(own._replace(copies=lacking))
+        files = split_evenly(arm.prompts if arm.has_humans else [], _HUMAN_TEXTS_PER_FILE)
+        unscored = (
+            [own for own in file if (HUMAN, own.prompt_id, 0) not in stored]
+            for file in files[shard.number :: shard.total]
+        )
+        return cls(arm, list(filter(None, unscored)), requests, len(stored))
 
     @property
     def rows(self) -> int:
-        return sum(len(block.prompts) * len(batch) for block in self.blocks for batch in block.batches)
+        """To generate."""
+        return sum(len(request.copies) for request in self.requests)
 
+    @property
+    def size(self) -> int:
+        """With the human ones."""
+        return self.rows + sum(map(len, self.humans))
 
-class Planner:
-    def __init__(self, arm: Arm, footprint_of: Callable[[ModelSet, int], Footprint] = Footprint.of) -> None:
-        """`footprint_of` lets arms with the same models and prompt length share a footprint, which is slow to trace."""
-        self.arm, settings = arm, arm.models.settings
-        self._footprint = footprint_of(arm.models, max(prompt.longest for prompt in arm.prompts))
-        self._batch_size, self._budget = self._footprint.limits(settings.batch_size)
-        labels = sorted(cell.label for cell in arm.models.cells)
-        limit = self._budget if settings.batch_size == "auto" else self._batch_size
-        self.plan = digest([arm.key, labels, settings.samples, len(arm.prompts), limit])
-        """A digest of all that decides the division into batches."""
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(self.arm.models, len(self.arm.prompts))
 
-    def work(self, stored: Mapping[RowKey, str], shard: Shard = WHOLE, replacement: str | None = None) -> Work:
-        """Plan the rows that earlier plans did not store, and then leave out the batches that this plan has stored.
-
-        `stored` gives each row's plan. The shards take turns over the whole plan, so they agree on whose each batch
-        is, however far each has come. Rows that are to replace others get a plan of their own, by the
-        name of that `replacement`.
-        """
-        arm, models, turn = self.arm, self.arm.models, itertools.count()
-        plan = digest([self.plan, replacement]) if replacement else self.plan
-        earlier = {key for key, writer in stored.items() if writer != plan}
-
-        def is_due(keys: Iterable[RowKey]) -> bool:
-            return shard.takes(next(turn)) and not all(key in stored for key in keys)
-
-        samples, blocks = models.settings.samples, []
-        for block in plan_blocks(
-            arm.prompts, models.cells, samples, self._batch_size, earlier, self._budget, models.sharding
-        ):
-            if batches := [batch for batch in block.batches if is_due(row_keys(block.prompts, batch))]:
-                blocks.append(block._replace(batches=batches))
-
-        unscored = [prompt for prompt in arm.prompts if arm.has_humans and _human_row(prompt) not in earlier]
-        humans = [batch for batch in split_evenly(unscored, _HUMAN_TEXTS_PER_FILE) if is_due(map(_human_row, batch))]
-        return Work(arm, plan, humans, blocks, stored)
-
-    def peaks(self, work: Work) -> list[Peak]:
-        """The memory that `work` needs, in each of its stages."""
+    def peaks(self) -> list[Peak]:
+        """The memory that it needs, in each of its stages."""
         models, name = self.arm.models, self.arm.checkpoint.name
-        peaks = generation_peaks(self._footprint, work.blocks)
-        if work.humans:
+        peaks = generation_peaks(self.footprint, self.requests)
+        if self.humans:
             longest = max(len(prompt.tokens) + len(prompt.human or ()) for prompt in self.arm.prompts)
             peaks.append(scoring_peak(name, models.footprints[name], longest, models.weights_on_a_device))
         return peaks
 
-    def all_blocks(self) -> list[Block]:
-        """The batches of every generated row, where nothing is stored. It raises if they cannot fit."""
-        blocks = self.work({}).blocks
-        refuse_oversized(generation_peaks(self._footprint, blocks))
-        return blocks
 
-
-def _human_row(prompt: Prompt) -> RowKey:
-    return HUMAN, prompt.prompt_id, 0
+def all_requests(arm: Arm) -> list[Request]:
+    """Every generated row, where nothing is stored. It raises if they cannot fit."""
+    work = Work.of(arm)
+    refuse_oversized(generation_peaks(work.footprint, work.requests))
+    return work.requests

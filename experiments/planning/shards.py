@@ -24,9 +24,6 @@ class Shard(NamedTuple):
             raise ExperimentError(f"a shard is I/N with I from 0 to N - 1, like 0/4, and not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
-    def takes(self, turn: int) -> bool:
-        return turn % self.total == self.number
-
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"
 

@@ -19,7 +19,7 @@ from experiments.errors import ExperimentError
 from experiments.generation.rows import RowGenerator
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
-from experiments.planning.planner import Planner
+from experiments.planning.planner import all_requests
 from experiments.probes.fork_method import Fork
 from experiments.probes.probe import Probe
 from experiments.progress import stderr, token_progress
@@ -137,10 +137,10 @@ def _prepare(model: str | Path, data: dict[str, Any] | None, **settings: Any) ->
 def _generate(arm: Arm, models: ModelSet, quiet: bool) -> dict[tuple[str, int], list[int]]:
     """Continue the arm's prompts under `models`. Return the ids by the cell's label and the prompt's id."""
     arm = dataclasses.replace(arm, models=models)
-    blocks, tokens = Planner(arm).all_blocks(), len(arm.prompts) * len(models.cells) * models.settings.max_new_tokens
+    requests, tokens = all_requests(arm), len(arm.prompts) * len(models.cells) * models.settings.max_new_tokens
     with token_progress(stderr(quiet), "Generating", tokens) as advance:
-        batches = RowGenerator(arm).batches(blocks, advance)
-        return {(row["strategy"], row["prompt_id"]): row["tokens"].tolist() for rows in batches for row in rows}
+        calls = RowGenerator(arm).generations(requests, advance)
+        return {(row.strategy.label, row.prompt_id): row.tokens.tolist() for ended in calls for row in ended}
 
 
 def _forked(cell: Strategy, step: int) -> Strategy:

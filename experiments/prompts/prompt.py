@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from decoding import Rule, Strategy
-from decoding.engine.prompts import Prompts
+from decoding.batching.rows import Copy, Request
 from decoding.search.method import other_contexts
 from experiments.settings.generation import GenerationSettings
 from experiments.settings.variants import Template
@@ -33,11 +33,8 @@ class Prompt(NamedTuple):
         """The one of `others` that a chain reads."""
         return next((ids for rule in rules if (ids := (self.others or {}).get(rule.other_context or ""))), None)
 
-
-def padded(prompts: Sequence[Prompt], shape: tuple[int, int] | None = None) -> Prompts:
-    """As the decoder takes them."""
-    others = {prompt.prompt_id: prompt.others for prompt in prompts if prompt.others}
-    return Prompts({prompt.prompt_id: prompt.tokens for prompt in prompts}, shape, others)
+    def request(self, copies: Sequence[Copy]) -> Request:
+        return Request(self.prompt_id, self.tokens, copies, self.others)
 
 
 def encode_prompt(checkpoint: Checkpoint, text: str) -> list[int]:

@@ -13,6 +13,7 @@ from analysis.answers.spans import leaves_a_thought_open
 from decoding import Strategy
 from decoding.rules.constraints import ThinkingBudget, matches
 from decoding.rules.history import fewest_tokens
+from decoding.search.beam import Beam, StochasticBeam
 from decoding.search.selection import Mbr
 from experiments.prompts.arm import Arm
 
@@ -24,6 +25,8 @@ def revisions_of(cell: Strategy, has_stops: bool = False) -> Iterator[str]:
         yield "stops_after_thoughts"
     if has_stops and fewest_tokens(cell.rules):
         yield "stops_after_min_tokens"
+    if has_stops and isinstance(cell.search, Beam | StochasticBeam):
+        yield "stops_end_beams"
     if matches(cell.rules, "") is not None:
         yield "constrains_after_thoughts"
     if any(isinstance(rule, ThinkingBudget) for rule in cell.rules):
@@ -63,6 +66,7 @@ def _has_other_letters(arm: Arm, cell: Strategy, row: Any) -> bool:
 REVISIONS: dict[str, tuple[Callable[[Arm, Strategy, Any], bool], str]] = {
     "stops_after_thoughts": (_ends_elsewhere, "does not end where its stop string now applies"),
     "stops_after_min_tokens": (_ends_elsewhere, "ended at a stop string before min_tokens"),
+    "stops_end_beams": (lambda *_: True, "came from beams that ran on past a stop string"),
     "constrains_after_thoughts": (_starts_in_a_thought, "was constrained inside its thought"),
     "completes_the_closing_tag": (_restarts_the_tag, "had the closing tag of its thought started over"),
     "reads_any_script": (_has_other_letters, "was chosen by a utility that read only English words"),

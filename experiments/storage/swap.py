@@ -17,7 +17,7 @@ from experiments.digest import digest
 from experiments.storage import files
 from experiments.storage.inventory import stored_rows
 
-_KEPT = "kept"  # the plan's name of the rows that are only copied
+_KEPT = "kept"  # starts the file names of the rows that are only copied
 
 
 def swap(folder: RunFolder, pending: Path, redone: Container[CellKey], manifest: schema.Manifest) -> None:

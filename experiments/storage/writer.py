@@ -108,10 +108,10 @@ class RunWriter(RunFolder):
         )
         self.pending.mkdir(parents=True, exist_ok=True)
 
-    def pending_rows(self) -> dict[tuple[str, str], dict[RowKey, str]]:
-        """By model and variant, the rows that are held back, each with its plan."""
+    def pending_rows(self) -> dict[tuple[str, str], set[RowKey]]:
+        """By model and variant, the rows that are held back."""
         waiting = by_arm(parquet_files(self.pending)) if self.pending else {}
-        return {arm: {row.key: row.plan for row in stored_rows(of_arm)} for arm, of_arm in waiting.items()}
+        return {arm: {row.key for row in stored_rows(of_arm)} for arm, of_arm in waiting.items()}
 
     def replace(self, redone: Container[CellKey], recipes: Mapping[CellKey, Recipe]) -> None:
         """Put the rows that were held back in the place of the old ones, and record their `recipes`."""
@@ -122,12 +122,12 @@ class RunWriter(RunFolder):
             self.pending = None
             self.refresh()
 
-    def store(self, plan: str, batches: Iterable[Iterable[Row]], stored: Container[RowKey]) -> None:
-        """Write each batch, less the rows that are `stored`, while the next one is being decoded."""
+    def store(self, arm: Mapping[str, str], batches: Iterable[Iterable[Row]]) -> None:
+        """Write each batch of one model and variant, while the next one is being decoded."""
 
         def write(rows: Iterable[Row]) -> None:
             with interruption.writing():
-                self.add(plan, [row for row in rows if _key(row) not in stored])
+                self.add(arm, list(rows))
 
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1) as thread:
@@ -138,10 +138,10 @@ class RunWriter(RunFolder):
         if writing:
             writing.result()
 
-    def add(self, plan: str, rows: Sequence[Row]) -> None:
-        """Store one batch as `<plan>-<rows>.parquet`. A batch that is made twice is thereby stored once."""
+    def add(self, arm: Mapping[str, str], rows: Sequence[Row]) -> None:
+        """Store them as `<arm>-<rows>.parquet`. Rows that are to replace others never get the name of their file."""
         rows = sorted(rows, key=lambda row: (row["prompt_id"], row["strategy"], row["sample"]))
-        self.put(f"{plan}-{digest([_key(row) for row in rows])}", rows)
+        self.put(f"{digest([arm, self.pending and self.pending.name])}-{digest([_key(row) for row in rows])}", rows)
 
     def put(self, name: str, rows: Sequence[Row]) -> None:
         self._check_claim()
@@ -162,14 +162,14 @@ class RunWriter(RunFolder):
             (self.path / derived).unlink(missing_ok=True)
 
     def _check_claim(self) -> None:
-        """Workers with one claim write the same rows to the same files. Of two with different ones, the later wins."""
+        """Workers with one claim write the same rows. Of two with different ones, the later wins."""
         if self._claim is None:
             return
         current = self.previous_manifest()
         if not current or current.get("claim") != self._claim:
             raise ExperimentError(
-                f"a process with another config or batch size has taken over {self.path}, so this one stops. "
-                "Give all workers the same config, and on unlike devices the same batch_size"
+                f"a process with another config has taken over {self.path}, so this one stops. "
+                "Give all workers the same config"
             )
 
 

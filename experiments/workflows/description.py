@@ -62,11 +62,9 @@ def tell_of_measuring(settings: MetricSettings, evaluator: Evaluator, console: C
         console.print(f"The grader is {evaluator.grading.grader}, which follows from the right answers.")
 
 
-def claim_of(
-    manifest: Manifest, recipes: Mapping[CellKey, Recipe], plans: Sequence[str], redone: Collection[CellKey]
-) -> str:
-    """A digest of all that decides the rows and their files."""
-    return digest([manifest["settings"], manifest["prompts"], sorted(recipes.items()), plans, sorted(redone)])
+def claim_of(manifest: Manifest, recipes: Mapping[CellKey, Recipe], redone: Collection[CellKey]) -> str:
+    """A digest of all that decides the rows."""
+    return digest([manifest["settings"], manifest["prompts"], sorted(recipes.items()), sorted(redone)])
 
 
 def cell_table(arms: Sequence[Arm]) -> pd.DataFrame:

@@ -3,8 +3,8 @@
 from collections.abc import Generator, Iterator, Sequence
 
 from analysis.runs.files import Place
-from experiments.planning.batches import cost
 from experiments.planning.capacity import Peak, refuse_oversized
+from experiments.planning.planner import Work
 from experiments.settings.config import Config
 from experiments.settings.suite import Suite
 from experiments.storage.inventory import take_inventory
@@ -31,23 +31,19 @@ def _describe(task: TaskRun) -> Generator[str, None, list[Peak]]:
     cells, all_peaks = study.arms[0].models.cells, []
     yield f"{study.arms[0].tag}{len(cells):,} cells:"
     yield from (f"  {cell}" for cell in cells)
-    for arm in () if study.planners else study.arms:
+    for arm in () if study.generating else study.arms:
         yield f"{arm}: {arm.summary}"
         yield "  rows: none, since the metrics force given text through the rules"
         all_peaks += study.measuring_peaks(arm)
-    for planner in study.planners:
-        arm = planner.arm
+    for arm in study.generating:
         inventory = take_inventory(folder, arm, redone)
-        work = planner.work(inventory.usable, replacement="any" if inventory.redone or inventory.too_short else None)
-        sizes = [block.shape[0] * cost(batch) for block in work.blocks for batch in block.batches]
-        peaks = study.peaks(planner, work)
+        peaks = study.peaks(work := Work.of(arm, inventory.usable))
         all_peaks += peaks
         most = max((peak.need.total for peak in peaks), default=0)
         yield f"{arm}: {arm.summary}"
         yield f"  rows: {work.rows:,} to generate, of {len(arm.prompts) * len(cells) * config.samples:,}"
         if inventory.redone:
             yield f"  discarded: {inventory.redone:,} stored rows"
-        yield f"  batches: {len(sizes):,}, of up to {max(sizes, default=0):,} rows"
         yield f"  tokens: at most {work.rows * config.max_new_tokens:,}"
         yield f"  memory: about {most / 1e9:,.2f} GB of the {device_memory() / 1e9:,.2f} GB that a device has"
         yield from (f"    {peak}" for peak in peaks)

@@ -46,7 +46,7 @@ def run(
     """Generate whatever the folder `out` lacks of `config`, measure it, and report. Progress goes to standard error.
 
     `out` may be an fsspec URL. With `shard`, such as "0/4", or under `jax.distributed`, this process generates its
-    share of the batches, and measures only if it is the last to end. `redo` discards and makes anew the cells whose
+    share of the rows, and measures only if it is the last to end. `redo` discards and makes anew the cells whose
     label holds that text, or one of those texts.
     """
     console, share = stderr(quiet), Shard.of(shard)
@@ -76,8 +76,8 @@ def run(
         works = {task.name: task.begin(share, console) for task in tasks}
         _generate(tasks, works, share, console)
         new_rows = sum(work.rows for of_task in works.values() for work in of_task)
-        if share != WHOLE and (left := sum(task.batches_left() for task in tasks)):
-            console.print(f"Shard {share} is done. Other shards have {left:,} batches left, and the last one measures.")
+        if share != WHOLE and (left := sum(task.rows_left() for task in tasks)):
+            console.print(f"Shard {share} is done. Other shards have {left:,} rows left, and the last one measures.")
             return RunResult(as_path(out), pd.DataFrame(columns=METRIC_COLUMNS), new_rows)
 
         for task in tasks:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,8 +18,7 @@ from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
 from experiments.models.names import ModelNames, with_short_schema_names
 from experiments.planning.capacity import Peak
-from experiments.planning.memory import Footprint
-from experiments.planning.planner import Planner, Work
+from experiments.planning.planner import Work
 from experiments.prompts.arm import Arm
 from experiments.prompts.builder import PromptBuilder
 from experiments.prompts.wording import Examples
@@ -31,8 +29,8 @@ from experiments.storage.manifest import started
 @dataclasses.dataclass(frozen=True)
 class Study:
     arms: list[Arm]
-    planners: list[Planner]
-    """One for each arm, or none if the metrics need no generated text."""
+    generating: list[Arm]
+    """All arms, or none if the metrics need no generated text."""
     evaluator: Evaluator
     loader: ModelLoader
     started: datetime.datetime
@@ -52,16 +50,16 @@ class Study:
         now, names = started(previous), names or model_names([config], [previous])
         rule_versions = config.loaded_plugins.rule_versions()
         arms = prepare_arms(config, loader, now, names, task)
-        footprint_of = functools.cache(Footprint.of)
-        planners = [Planner(arm, footprint_of) for arm in arms] if config.needs_text else []
-        return cls(arms, planners, _evaluator(config, loader, names, arms), loader, now, rule_versions)
+        return cls(
+            arms, arms if config.needs_text else [], _evaluator(config, loader, names, arms), loader, now, rule_versions
+        )
 
     def measuring_peaks(self, arm: Arm) -> list[Peak]:
         return self.evaluator.peaks(arm.checkpoint, len(arm.longest_prompt.tokens), arm.models.settings.max_new_tokens)
 
-    def peaks(self, planner: Planner, work: Work) -> list[Peak]:
+    def peaks(self, work: Work) -> list[Peak]:
         """The memory of doing `work`, and of measuring what comes of it."""
-        return planner.peaks(work) + self.measuring_peaks(planner.arm) if work.batches else []
+        return work.peaks() + self.measuring_peaks(work.arm) if work.size else []
 
 
 def model_names(configs: Sequence[Config], previous: Sequence[Manifest | None]) -> ModelNames:

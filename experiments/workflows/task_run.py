@@ -25,7 +25,7 @@ from experiments.settings.config import Config
 from experiments.settings.config_files import to_yaml
 from experiments.settings.suite import Suite
 from experiments.storage import manifest
-from experiments.storage.inventory import Inventory, take_inventory
+from experiments.storage.inventory import Inventory, take_inventory, with_beginnings
 from experiments.storage.recipes import Recipe, recipes_of, record
 from experiments.storage.staleness import cell_labels, cells_to_redo, refuse_stale, refuse_unmatched
 from experiments.storage.writer import RunWriter
@@ -79,10 +79,9 @@ class TaskRun:
     def refuse_oversized(self) -> None:
         """Stored rows need no memory. They are looked up only where the whole study would not fit."""
         study = self.study
-        for planner in study.planners:
-            if not all(peak.fits for peak in study.peaks(planner, planner.work({}))):
-                stored = take_inventory(self.folder, planner.arm, self.redone).usable
-                refuse_oversized(study.peaks(planner, planner.work(stored)))
+        for arm in study.generating:
+            if not all(peak.fits for peak in study.peaks(Work.of(arm))):
+                refuse_oversized(study.peaks(Work.of(arm, take_inventory(self.folder, arm, self.redone).usable)))
 
     def describe(self, *, weights: bool = True) -> None:
         """Make the manifest and the recipes. With `weights` those are fetched, and fingerprinted."""
@@ -99,24 +98,26 @@ class TaskRun:
     def begin(self, shard: Shard, console: Console) -> list[Work]:
         """Describe the study in its folder, and return this shard's part of the work that the folder lacks."""
         self._claim()
-        inventories = [take_inventory(self.folder, planner.arm, self.redone) for planner in self.study.planners]
+        inventories = [take_inventory(self.folder, arm, self.redone) for arm in self.study.generating]
         if redone := sum(inventory.redone for inventory in inventories):
             console.print(f"Redoing: {redone:,} stored rows will be discarded, once their new ones are all made.")
-        if too_short := sum(inventory.too_short for inventory in inventories):
-            console.print(f"{too_short:,} stored rows were cut off by a lower max_new_tokens, and are made anew.")
+        if too_short := sum(len(inventory.too_short) for inventory in inventories):
+            console.print(f"{too_short:,} stored rows were cut off by a lower max_new_tokens, and are taken further.")
         if inventories and (too_short or self.redone):
             self.folder.start_replacing()
         return self._missing_work(inventories, shard)
 
     def generate(self, work: Work, console: Console) -> None:
+        if self.folder.pending and (too_short := take_inventory(self.folder, work.arm, self.redone).too_short):
+            work = dataclasses.replace(work, requests=with_beginnings(self.folder, work.arm, work.requests, too_short))
         with contextlib.closing(generate(work, console)) as batches:
-            self.folder.store(work.plan, batches, work.stored)
+            self.folder.store(work.arm.key, batches)
 
-    def batches_left(self) -> int:
+    def rows_left(self) -> int:
         """Of all shards together, as the folder is now."""
         self.folder.refresh()
-        inventories = [take_inventory(self.folder, planner.arm, ()) for planner in self.study.planners]
-        return sum(work.batches for work in self._missing_work(inventories, WHOLE))
+        inventories = [take_inventory(self.folder, arm, ()) for arm in self.study.generating]
+        return sum(work.size for work in self._missing_work(inventories, WHOLE))
 
     def measure(self, console: Console) -> pd.DataFrame:
         """Store the metrics, and return the content of `metrics.csv`."""
@@ -134,19 +135,17 @@ class TaskRun:
         claimed = record(self.manifest, previous, staying)
         claimed["local_models"] = manifest.local_models(previous, self.manifest)
         claimed["environments"] = manifest.environments(previous)
-        plans = [planner.plan for planner in self.study.planners]
-        claimed["claim"] = description.claim_of(self.manifest, self.recipes, plans, self.redone)
+        claimed["claim"] = description.claim_of(self.manifest, self.recipes, self.redone)
         self.folder.begin(claimed, to_yaml(self.config), description.cell_table(arms), description.prompt_rows(arms))
         for checkpoint in dict.fromkeys(arm.checkpoint for arm in arms):
             self.folder.keep_tokenizer(checkpoint)
 
     def _missing_work(self, inventories: Sequence[Inventory], shard: Shard) -> list[Work]:
-        waiting, replacement = self.folder.pending_rows(), self.folder.pending.name if self.folder.pending else None
-        works = []
-        for planner, inventory in zip(self.study.planners, inventories, strict=True):
-            stored = inventory.usable | waiting.get((planner.arm.checkpoint.name, planner.arm.variant), {})
-            works.append(planner.work(stored, shard, replacement))
-        return works
+        waiting = self.folder.pending_rows()
+        return [
+            Work.of(arm, inventory.usable | waiting.get((arm.checkpoint.name, arm.variant), set()), shard)
+            for arm, inventory in zip(self.study.generating, inventories, strict=True)
+        ]
 
     def _text_group(self, arm: Arm) -> TextGroup:
         """Metrics see a prompt without the start token that the stored one shows."""

@@ -1,4 +1,4 @@
-"""Attention: over whole sequences, and of new tokens over a shared prompt and their row's cache.
+"""Attention: within whole sequences, and of new tokens over a pool of pages.
 
-Axes in the shapes: p prompt, c copy, h key-value head, g query head within it, d channel, t slot.
+Axes in the shapes: p sequence, t token, h key-value head, g query head within it, d channel.
 """

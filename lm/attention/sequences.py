@@ -9,12 +9,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from lm.architecture import Layer
-from lm.attention.cache import KeyValues
-from lm.attention.products import MASKED, times_shared, visible
 from lm.devices import fused
 from lm.devices.placement import Placement
-from lm.layers import soft_cap
+from lm.layers import contract, soft_cap
 
+# Not a fixed number such as -1e4 or -1e5: real attention scores go lower than that.
+MASKED = float(jnp.finfo(jnp.float32).min)
 # A sequence up to this length is one block. A longer one's queries go in blocks of at most `_BLOCK`.
 _ONE_BLOCK = 512
 _BLOCK = 128
@@ -27,56 +27,44 @@ def over_sequence(
     layer: Layer,
     *,
     placement: Placement,
-) -> tuple[Float[Array, "p t h g d"], KeyValues]:
-    """Return what each token attends to, and the keys and values."""
-    stored = KeyValues.of(keys, values)
+) -> Float[Array, "p t h g d"]:
+    """Return what each token attends to."""
     if placement.fused_attention and fused.serves(keys.dtype, keys.shape[1], layer):
-        return placement.on_each_device(fused.attend, queries, keys, values), stored
-    return _in_blocks(queries, stored, layer), stored
+        return placement.on_each_device(fused.attend, queries, keys, values)
+    return _in_blocks(queries, keys.transpose(0, 2, 3, 1), values.swapaxes(1, 2), layer)
 
 
-def after_opening(
-    queries: Float[Array, "p t h g d"],
-    keys: Float[Array, "p t h d"],
-    values: Float[Array, "p t h d"],
-    layer: Layer,
-    *,
-    opening: KeyValues,
-) -> tuple[Float[Array, "p t h g d"], KeyValues]:
-    """Likewise for sequences that all follow one `opening`, whose keys and values are returned before their own."""
-    before = KeyValues(*(jnp.repeat(leaf, len(queries), axis=0) for leaf in opening.unpacked()))
-    stored = before.followed_by(KeyValues.of(keys, values))
-    return _in_blocks(queries, stored, layer), stored
+def block_shape(length: int, window: int | None) -> tuple[int, int]:
+    """How many queries the portable path takes at once, and how many keys they may see between them."""
+    size = length if length <= _ONE_BLOCK else _BLOCK
+    return size, length if window is None else min(length, window + size - 1)
 
 
-def block_shape(length: int, window: int | None, earlier: int = 0) -> tuple[int, int]:
-    """How many queries the portable path takes at once, and how many keys they may see between them.
-
-    So many `earlier` keys come before the first query's.
-    """
-    slots = earlier + length
-    size = length if slots <= _ONE_BLOCK else min(length, _BLOCK)
-    return size, slots if window is None else min(slots, window + size - 1)
-
-
-def _in_blocks(queries: Float[Array, "p t h g d"], stored: KeyValues, layer: Layer) -> Float[Array, "p t h g d"]:
+def _in_blocks(
+    queries: Float[Array, "p t h g d"], keys: Float[Array, "p h d t"], values: Float[Array, "p h t d"], layer: Layer
+) -> Float[Array, "p t h g d"]:
     """The portable path. Only one block's scores exist at a time, and a gradient computes them again."""
     count, length, *heads = queries.shape
-    earlier = stored.slots - length
-    size, span = block_shape(length, layer.window, earlier)
+    size, span = block_shape(length, layer.window)
 
     def attend(block: Float[Array, "p size h g d"], first: Int[Array, ""] | int) -> Float[Array, "p size h g d"]:
-        start = jnp.clip(first + size - span, 0, stored.slots - span)
-        keys = lax.dynamic_slice_in_dim(stored.keys, start, span, axis=3)
-        values = lax.dynamic_slice_in_dim(stored.values, start, span, axis=2)
-        sees = visible((first + jnp.arange(size))[:, None] - (start + jnp.arange(span))[None, :], layer.window)
-        scores = jnp.where(sees[None, :, None, None], soft_cap(times_shared(block, keys), layer.score_cap), MASKED)
-        return times_shared(jax.nn.softmax(scores), values)
+        start = jnp.clip(first + size - span, 0, length - span)
+        distance = (first + jnp.arange(size))[:, None] - (start + jnp.arange(span))[None, :]
+        sees = (distance >= 0) & (distance < (layer.window or length))
+        scores = soft_cap(_times(block, lax.dynamic_slice_in_dim(keys, start, span, axis=3)), layer.score_cap)
+        weights = jax.nn.softmax(jnp.where(sees[None, :, None, None], scores, MASKED))
+        return _times(weights, lax.dynamic_slice_in_dim(values, start, span, axis=2))
 
     if size == length:
-        return attend(queries, earlier)
+        return attend(queries, 0)
     padded = jnp.pad(queries, [(0, 0), (0, -length % size), (0, 0), (0, 0), (0, 0)])
     blocks = padded.reshape(count, -1, size, *heads).swapaxes(0, 1)
-    firsts = earlier + size * jnp.arange(len(blocks))
-    attended = lax.map(lambda pair: jax.checkpoint(attend)(*pair), (blocks, firsts))
+    attended = lax.map(lambda pair: jax.checkpoint(attend)(*pair), (blocks, size * jnp.arange(len(blocks))))
     return attended.swapaxes(0, 1).reshape(padded.shape)[:, :length]
+
+
+def _times(x: Float[Array, "p t h g i"], stored: Float[Array, "p h i o"]) -> Float[Array, "p t h g o"]:
+    """Spelled as a plain batched matrix product, which XLA runs three times as fast on CPU as the 5-axis einsum."""
+    p, t, h, g, _ = x.shape
+    product = contract("ahri,ahio->ahro", x.swapaxes(1, 2).reshape(p, h, t * g, -1), stored)
+    return product.reshape(p, h, t, g, -1).swapaxes(1, 2)

@@ -1,1 +1,1 @@
-"""What depends on the hardware: placing arrays on devices, the GPU's attention kernel, and the CPU's tiled loops."""
+"""What depends on the hardware: the memory, placing arrays on devices, and the GPU's attention kernel."""

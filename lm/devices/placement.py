@@ -26,6 +26,8 @@ class Placement:
     """How many devices hold one copy of the weights between them. Each such group takes its share of the rows."""
     fused_attention: bool = dataclasses.field(default_factory=fused.is_chosen)
     """Whether whole sequences go through the fused kernel, where that serves."""
+    group: int | None = None
+    """The one group of devices that is meant, if not all are."""
 
     def __post_init__(self) -> None:
         if (count := jax.local_device_count()) % self.weight_shards:
@@ -41,12 +43,23 @@ class Placement:
 
     @property
     def row_shards(self) -> int:
-        return jax.local_device_count() // self.weight_shards
+        return jax.local_device_count() // self.weight_shards if self.group is None else 1
 
     @property
     def rows(self) -> NamedSharding | None:
         """For arrays whose first axis is the rows. None on a single device."""
         return NamedSharding(self._mesh, PartitionSpec("rows")) if jax.local_device_count() > 1 else None
+
+    @property
+    def everywhere(self) -> Sharding:
+        """For arrays that each device has whole."""
+        return self.of_weight("", ())
+
+    def of_pages(self, kv_heads: int) -> Sharding:
+        """For keys and values, whose second axis is the heads."""
+        if self.head_shards(kv_heads) == 1:
+            return self.everywhere
+        return NamedSharding(self._mesh, PartitionSpec(None, "weights"))
 
     def of_weight(self, name: str, shape: tuple[int, ...]) -> Sharding:
         """A matrix is split along an axis that divides evenly. All else is copied."""
@@ -115,7 +128,8 @@ class Placement:
 
     @property
     def _mesh(self) -> Mesh:
-        return Mesh(np.reshape(np.array(jax.local_devices()), (-1, self.weight_shards)), ("rows", "weights"))
+        groups = np.reshape(np.array(jax.local_devices()), (-1, self.weight_shards))
+        return Mesh(groups if self.group is None else groups[self.group, None], ("rows", "weights"))
 
 
 def is_cpu() -> bool:

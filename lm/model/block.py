@@ -1,19 +1,14 @@
 """One layer of the transformer."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from lm.architecture import Architecture, Layer
-from lm.attention.cache import KeyValues
+from lm.attention.sequences import over_sequence
 from lm.devices.placement import Placement
 from lm.layers import MLP, Linear, Norm, rotate, through
-
-Attend = Callable[[Array, Array, Array, Layer], tuple[Array, KeyValues]]
-"""Takes queries, keys, values and the layer. Returns what was attended to, and the keys and values to keep."""
 
 Streams = dict[bool, Float[Array, "a b width"]]
 """The residual stream, by whether long RoPE takes the text for a long one. See `Transformer.for_lengths`."""
@@ -36,22 +31,22 @@ class Block(nnx.Module):
         self.mlp = MLP(a, rngs)
         self.mlp_output_norm = Norm(a.width, a) if a.output_norms else None
 
-    def __call__(self, streams: Streams, positions: Array, attend: Attend) -> tuple[Streams, KeyValues]:
-        attended, stored = attend(*self.heads(streams, positions), self.layer)
-        return self.rest(streams, attended), stored
+    def __call__(self, streams: Streams, positions: Array) -> Streams:
+        """On whole sequences."""
+        return self.rest(streams, over_sequence(*self.heads(streams, positions), self.layer, placement=self.placement))
 
     def heads(self, streams: Streams, positions: Array) -> tuple[Array, Array, Array]:
         """The queries, keys and values. To attention, a second stream is just as many heads more."""
-        heads = [self.before_attention(x, positions, is_long) for is_long, x in streams.items()]
+        heads = [self._before_attention(x, positions, is_long) for is_long, x in streams.items()]
         queries, keys, values = (jnp.concatenate(parts, axis=2) for parts in zip(*heads, strict=True))
         return queries, keys.astype(self.qkv.weight.dtype), values.astype(self.qkv.weight.dtype)
 
     def rest(self, streams: Streams, attended: Array) -> Streams:
         parts = zip(streams, jnp.split(attended, len(streams), axis=2), strict=True)
-        return {is_long: self.after_attention(streams[is_long], part) for is_long, part in parts}
+        return {is_long: self._after_attention(streams[is_long], part) for is_long, part in parts}
 
-    def before_attention(
-        self, x: Float[Array, "a b width"], positions: Array, is_long: bool = False
+    def _before_attention(
+        self, x: Float[Array, "a b width"], positions: Array, is_long: bool
     ) -> tuple[Array, Array, Array]:
         """The queries, keys and values."""
         a, rows = self.architecture, x.shape[:2]
@@ -66,7 +61,7 @@ class Block(nnx.Module):
             queries, keys = rotate(queries, positions, rotary, is_long), rotate(keys, positions, rotary, is_long)
         return a.attention_scale * queries.reshape(*rows, a.kv_heads, -1, a.head_size), keys, values
 
-    def after_attention(self, x: Float[Array, "a b width"], attended: Array) -> Float[Array, "a b width"]:
+    def _after_attention(self, x: Float[Array, "a b width"], attended: Array) -> Float[Array, "a b width"]:
         attended = self.placement.split(self.out(jax.lax.collapse(attended, 2)), None)
         middle = self._normed("after", self.attention_norm, x + through(self.attention_output_norm, attended))
         fed = self.mlp(self._normed("before", self.mlp_norm, x if self.architecture.parallel_residual else middle))

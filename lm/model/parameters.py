@@ -1,5 +1,6 @@
 """A transformer's weights as a flat mapping, by names such as `blocks.0.qkv.weight`. Checkpoints store these names."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -55,6 +56,19 @@ def assemble(architecture: Architecture, weights: Parameters, placement: Placeme
             weight = jax.device_put(_by_shard(weight, architecture, shards), placement.of_weight(name, weight.shape))
         variable.set_value(weight)
     return model
+
+
+def on_group(model: Transformer, group: int) -> Transformer:
+    """The copy of the weights that one group of devices holds, as a model of its own. Nothing is moved."""
+    if model.placement.row_shards == 1:
+        return model
+    placement, whole = dataclasses.replace(model.placement, group=group), parameters(model)
+    own = outline(model.architecture, "float32", placement)
+    for name, variable in variables(own).items():
+        sharding = placement.of_weight(name, (weight := whole[name]).shape)
+        parts = [shard.data for shard in weight.addressable_shards if shard.device in sharding.device_set]
+        variable.set_value(jax.make_array_from_single_device_arrays(weight.shape, sharding, parts))
+    return own
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

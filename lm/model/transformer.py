@@ -2,48 +2,29 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from lm.architecture import Architecture
-from lm.attention import sequences, steps
-from lm.attention.cache import KeyValues, commit, copy_rows, end_of_prompt, slots_for
-from lm.attention.leaders import Distinct
-from lm.attention.pages import Pages, over_pages
-from lm.attention.parts import Part
+from lm.attention.pages import Pages, over_pages, stored_dtype
 from lm.devices.placement import Placement
-from lm.devices.tiles import take
-from lm.layers import Linear, Norm, soft_cap, through, tuned_for_cpu
-from lm.model import lean_step
-from lm.model.block import Attend, Block, Streams
+from lm.layers import Linear, Norm, soft_cap, through
+from lm.model.block import Block, Streams
 
 # Whole sequences go through the model about this many tokens at a time, which bounds the activations.
 TOKENS_PER_PASS = 2048
-# Unless it is told otherwise, a cache allows `commit` to store this many tokens at once.
-_USUAL_REACH = 17
-
 
 _Flat = tuple[Any, list[Array]]
 """A module's structure and its weights."""
 
 
-class Prefix(NamedTuple):
-    """What decoding needs to know of a batch of prompts."""
-
-    layers: tuple[KeyValues, ...]
-    """A layer with a window has only that many of each prompt's last tokens."""
-    lengths: Int[Array, "prompts"]
-    hidden: Float[Array, "prompts length width"]
-
-
 class Transformer(nnx.Module):
-    """A causal language model. It offers `decoding.LookaheadModel`, and returns logits in float32."""
+    """A causal language model. It offers `decoding.LanguageModel`, and returns logits in float32."""
 
     _exits: tuple[int, ...] = ()
 
@@ -64,8 +45,15 @@ class Transformer(nnx.Module):
         return self.architecture.context_length
 
     @property
-    def depth(self) -> int:
-        return len(self.blocks)
+    def windows(self) -> tuple[int | None, ...]:
+        """A window that is as long as the context is none."""
+        a = self.architecture
+        return tuple(x.window if x.window and x.window < a.context_length else None for x in a.layers)
+
+    @property
+    def page_shards(self) -> int:
+        """Among how many devices a page is split."""
+        return self.placement.head_shards(self.architecture.kv_heads)
 
     @property
     def has_tied_head(self) -> bool:
@@ -85,7 +73,7 @@ class Transformer(nnx.Module):
 
         Long RoPE turns all tokens of a text at other rates once it is longer than `short_length`, so transformers then
         reads the text anew. Here a text that may grow past that length is read in both ways from its start, at twice
-        the work and the cache. Each position's result is the one that holds for the text up to there.
+        the work and the pages. Each position's result is the one that holds for the text up to there.
         """
         if not (limit := self.architecture.short_length):
             return self
@@ -95,14 +83,16 @@ class Transformer(nnx.Module):
 
     def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length vocab"]:
         """The logits after every token of right-padded sequences."""
-        return self.logits(self.for_lengths(tokens.shape[1], tokens.shape[1]).read(tokens)[0])
+        return self.logits(self.for_lengths(tokens.shape[1], tokens.shape[1]).read(tokens))
 
-    def read(
-        self, tokens: Int[Array, "batch length"]
-    ) -> tuple[Float[Array, "batch length width"], tuple[KeyValues, ...]]:
-        """The final hidden states of right-padded sequences, and each layer's keys and values."""
-        attend = Partial(sequences.over_sequence, placement=self.placement)
-        return self._run(tokens, jnp.arange(tokens.shape[1])[None], [attend] * len(self.blocks))
+    def read(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length width"]:
+        """The final hidden states of right-padded sequences."""
+        positions = jnp.arange(tokens.shape[1])[None]
+        # Unrolled: a scan over stacked layers would copy each layer's weights.
+        streams = [self._embed(tokens, positions)]
+        for block in self.blocks:
+            streams.append(_run_block(block, streams[-1], positions))
+        return self._hidden([streams[layer] for layer in self._exits], streams[-1], positions)
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         """Apply the output layer to final hidden states."""
@@ -110,140 +100,30 @@ class Transformer(nnx.Module):
         by_exit = head(hidden.reshape(-1, a.state_width) if self._exits else hidden)
         return soft_cap(self.placement.split(by_exit, None), a.logit_cap).reshape(*hidden.shape[:-1], -1)
 
-    def prefill(
-        self, tokens: Int[Array, "prompts width"], lengths: Int[Array, "prompts"], common: int = 0
-    ) -> tuple[Float[Array, "prompts vocab"], Prefix]:
-        """Read prompts: the logits after each one's last token, and what later steps attend to.
-
-        Their first `common` tokens, which must be the same in all of them, are read once.
-        """
-        count, width = tokens.shape
-        size = prompts_per_pass(count, width)
-        opening = self._read_prompts(None, tokens[:1, :common], jnp.array([common])) if common else None
-        read = functools.partial(self._read_prompts, opening)
-        if size == count:
-            prefix = read(tokens, lengths)
-        else:
-            prefix = _in_passes(read, size, self.empty_prefix(count, width), tokens, lengths)
-        return self.logits(prefix.hidden[jnp.arange(count), lengths - 1]), prefix
-
-    def empty_prefix(self, count: int, width: int) -> Prefix:
-        """Zeros in the shapes that `prefill` gives."""
-        slots = [min(width, layer.window or width) for layer in self.architecture.layers]
-        hidden = jnp.zeros((count, width, self.architecture.state_width * (1 + len(self._exits))), jnp.float32)
-        return Prefix(self._empty(count, slots), jnp.zeros(count, jnp.int32), hidden)
-
-    def new_cache(self, prefix: Prefix, copies: int, slots: int, reach: int = _USUAL_REACH) -> tuple[KeyValues, ...]:
-        """Room for `slots` generated tokens in every row, of which `commit` may store `reach` at once."""
-        sizes = [slots_for(slots, layer.window, reach) for layer in self.architecture.layers]
-        return self._empty(len(prefix.lengths) * copies, sizes)
-
-    def step(
-        self,
-        prefix: Prefix,
-        cache: tuple[KeyValues, ...],
-        tokens: Int[Array, "prompts copies"],
-        index: Int[Array, ""],
-    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[KeyValues, ...]]:
-        """Append generated token number `index` to every row, and return the next logits."""
-        attends = [
-            Partial(steps.over_past, prompt=prompt, lengths=prefix.lengths, row_cache=row_cache, index=index)
-            for prompt, row_cache in zip(prefix.layers, cache, strict=True)
-        ]
-        hidden, cache = self._run(tokens, prefix.lengths[:, None] + index, attends)
-        return self.logits(hidden), self._by_head(cache)
-
-    @property
-    def has_lean_step(self) -> bool:
-        """In bfloat16, a CPU would convert the weights anew for each tile of rows.
-
-        A lean step also gathers the keys and values that it reads, which costs too much where each query head has its
-        own: GPT-2's open-ended grid took a tenth longer.
-        """
+    def new_pages(self, layer: int, count: int, size: int) -> Pages:
         a = self.architecture
-        return a.heads > a.kv_heads and self._as_long == (False,) and tuned_for_cpu(self.embedding.weight.get_value())
+        heads, dtype = a.kv_heads * len(self._as_long), stored_dtype(self.embedding.weight.dtype)
+        shapes = (count, heads, a.head_size, size), (count, heads, size, a.head_size)
+        return Pages._make(jnp.zeros(shape, dtype, device=self.placement.of_pages(a.kv_heads)) for shape in shapes)
 
-    def lean_step(
-        self,
-        prefix: Prefix,
-        cache: tuple[KeyValues, ...],
-        tokens: Int[Array, "prompts copies"],
-        index: Int[Array, ""],
-        leaders: Int[Array, "prompts copies"],
-    ) -> tuple[Float[Array, "prompts copies vocab"], tuple[KeyValues, ...]]:
-        """`step`, for which only the leaders go through the model. Each row gets its leader's results."""
-        distinct = Distinct.of(leaders)
-        order = distinct.rows.order
-        positions = prefix.lengths[order // tokens.shape[1]] + index
-        x = self._embed(tokens.ravel()[order], positions)
-        x, cache = lean_step.through_blocks(
-            self.blocks, x, positions, prefix.layers, prefix.lengths, cache, index, distinct
-        )
-        logits = lean_step.by_token(distinct, lambda x: self.logits(self._final(x)), x)
-        return take(logits, distinct.rows.places.reshape(tokens.shape)), cache
-
-    def propose(
-        self,
-        prefix: Prefix,
-        cache: tuple[KeyValues, ...],
-        tokens: Int[Array, "prompts copies n"],
-        index: Int[Array, "prompts copies"],
-        *,
-        in_sequence: bool,
-    ) -> tuple[Float[Array, "prompts copies n width"], tuple[KeyValues, ...]]:
-        """The final hidden states of tokens that are not kept, and their keys and values."""
-        offsets = jnp.arange(tokens.shape[2]) * in_sequence
-        attend = Partial(steps.over_proposal, lengths=prefix.lengths, index=index, offsets=offsets)
-        attends = [
-            Partial(attend, prompt=p, row_cache=row_cache) for p, row_cache in zip(prefix.layers, cache, strict=True)
-        ]
-        positions = (prefix.lengths[:, None] + index)[..., None] + offsets[None, None]
-        hidden, pending = self._run(tokens.reshape(len(tokens), -1), positions.reshape(len(tokens), -1), attends)
-        return hidden.reshape(*tokens.shape, -1), pending
-
-    def commit(
-        self, cache: tuple[KeyValues, ...], pending: tuple[KeyValues, ...], index: Array
-    ) -> tuple[KeyValues, ...]:
-        """Keep proposed tokens, from each row's `index` on."""
-        layers = zip(cache, pending, self.architecture.layers, strict=True)
-        return self._by_head([commit(row_cache, new, index, layer.window) for row_cache, new, layer in layers])
-
-    def copy_rows(
-        self, cache: tuple[KeyValues, ...], sources: Int[Array, "rows"], start: Int[Array, "rows"], end: Int[Array, ""]
-    ) -> tuple[KeyValues, ...]:
-        """Give each row its source's tokens from number `start` up to `end`, in place."""
-        return self._by_head(copy_rows(cache, sources, start, end))
-
-    def prompt_states(self, prefix: Prefix) -> Float[Array, "prompts length width"]:
-        return prefix.hidden
-
-    @property
-    def has_pool(self) -> bool:
-        """A pool keeps the tokens that a window has left behind, and a CPU would convert all of it from bfloat16."""
-        return self.embedding.weight.dtype == jnp.float32 and not any(x.window for x in self.architecture.layers)
-
-    def new_pool(self, pages: int, page_size: int) -> list[Pages]:
-        a = self.architecture
-        heads, dtype = a.kv_heads * len(self._as_long), self.embedding.weight.dtype
-        shapes = (pages, heads, a.head_size, page_size), (pages, heads, page_size, a.head_size)
-        return [Pages._make(jnp.zeros(shape, dtype) for shape in shapes) for _ in a.layers]
-
-    def read_new(self, pool: Sequence[Pages], tokens: Int[Array, "new"], view: Any) -> tuple[Array, list[Pages]]:
+    def read_new(self, pool: Sequence[Pages], tokens: Int[Array, "rows n"], view: Any) -> tuple[Array, list[Pages]]:
         """Store tokens where `view` says, each at its own position, and return their final hidden states.
 
-        It calls one compiled block after another, so a new shape costs the compilation of just one.
+        It calls one compiled part of a block after another. Outside `jit`, a new shape therefore compiles just one.
         """
         ends, blocks = self._in_pieces
         streams, early, written = _before_blocks(*ends, tokens, view.positions), dict[int, Streams](), []
-        for number, (block, pages) in enumerate(zip(blocks, pool, strict=True)):
+        for number, (block, pages, window) in enumerate(zip(blocks, pool, self.windows, strict=True)):
             early |= {number: streams} if number in self._exits else {}
-            queries, keys, values = _before_attention(*block, streams, view.positions)
-            attended, pages = over_pages(queries, keys, values, pages, view, self.architecture.layers[number])
+            table, cap = view.table(window), self.architecture.layers[number].score_cap
+            heads = _before_attention(*block, streams, view.positions, view.places, len(table.pages))
+            attended, pages = over_pages(*heads, pages, table, window, cap)
             streams = _after_attention(*block, streams, attended)
             written.append(pages)
         return _after_blocks(*ends, [early[layer] for layer in self._exits], streams, view.positions), written
 
-    def logits_of(self, hidden: Float[Array, "new width"]) -> Float[Array, "new vocab"]:
+    def logits_of(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
+        """`logits`, compiled."""
         return _logits(*self._in_pieces[0], hidden)
 
     @property
@@ -255,44 +135,10 @@ class Transformer(nnx.Module):
             _PIECES[self] = _flat(ends), list(map(_flat, self.blocks))
         return _PIECES[self]
 
-    def _empty(self, rows: int, slots: Sequence[int]) -> tuple[KeyValues, ...]:
-        a, dtype = self.architecture, self.embedding.weight.dtype
-        heads = a.kv_heads * len(self._as_long)
-        return self._by_head([KeyValues.empty(rows, heads, a.head_size, size, dtype) for size in slots])
-
-    def _by_head(self, layers: Sequence[KeyValues]) -> tuple[KeyValues, ...]:
-        """Keep keys and values on the devices that hold their heads."""
-        return jax.tree.map(lambda leaf: self.placement.split(leaf, 1), tuple(layers))
-
-    def _read_prompts(self, opening: Prefix | None, tokens: Array, lengths: Array) -> Prefix:
-        """One pass. The tokens of the `opening`, which is one prompt's, are not read again."""
-        if opening is None:
-            hidden, layers = self.read(tokens)
-        else:
-            common = opening.hidden.shape[1]
-            attends = [Partial(sequences.after_opening, opening=stored) for stored in opening.layers]
-            hidden, layers = self._run(tokens[:, common:], jnp.arange(common, tokens.shape[1])[None], attends)
-            hidden = jnp.concatenate([jnp.repeat(opening.hidden, len(tokens), axis=0), hidden], axis=1)
-        # A layer with a window lacks the first tokens of an opening that is longer than that.
-        kept = [
-            end_of_prompt(stored.packed(), lengths - (tokens.shape[1] - stored.slots), layer.window)
-            for stored, layer in zip(layers, self.architecture.layers, strict=True)
-        ]
-        return Prefix(self._by_head(kept), lengths, hidden)
-
-    def _embed(self, tokens: Array, positions: Array) -> Float[Array, "... width"]:
+    def _embed(self, tokens: Array, positions: Array) -> Streams:
         x = through(self.project_in, self.architecture.embedding_scale * self.embedding.rows(tokens))
-        return x if self.positions is None else x + self.positions.rows(positions)
-
-    def _run(self, tokens: Array, positions: Array, attends: Sequence[Attend]) -> tuple[Array, tuple[KeyValues, ...]]:
-        streams = dict.fromkeys(self._as_long, self.placement.split(self._embed(tokens, positions), None))
-        # Unrolled: a scan over stacked layers would copy each layer's weights and cache at every step.
-        inputs, layers = [], []
-        for block, attend in zip(self.blocks, attends, strict=True):
-            inputs.append(streams)
-            streams, stored = _run_block(block, streams, positions, attend)
-            layers.append(stored)
-        return self._hidden([inputs[layer] for layer in self._exits], streams, positions), tuple(layers)
+        x = x if self.positions is None else x + self.positions.rows(positions)
+        return dict.fromkeys(self._as_long, self.placement.split(x, None))
 
     def _hidden(self, early: Sequence[Streams], last: Streams, positions: Array) -> Array:
         def in_effect(streams: Streams) -> Array:
@@ -301,39 +147,13 @@ class Transformer(nnx.Module):
             return jnp.where(positions[..., None] < limit, streams[False], streams[True])
 
         exits = [through(self.project_out, in_effect(streams)) for streams in early]
-        return jnp.concatenate([*exits, self._final(in_effect(last))], axis=-1)
-
-    def _final(self, x: Float[Array, "... width"]) -> Array:
-        return through(self.project_out, through(self.norm, x))
-
-
-def prompts_per_pass(count: int, width: int) -> int:
-    """The fewest passes of about `TOKENS_PER_PASS` tokens, or else of one prompt, share the prompts evenly."""
-    passes = min(count, -(-count * width // TOKENS_PER_PASS))
-    return -(-count // passes)
-
-
-def _in_passes(read: Callable[..., Prefix], size: int, empty: Prefix, *prompts: Array) -> Prefix:
-    """Fill a prefix in place, `size` prompts at a time. The last pass may overlap the one before."""
-    count = len(empty.lengths)
-
-    def flat(leaf: Array) -> Array:
-        """Given four axes, XLA would lay the loop's arrays out in another order, and copy them all at its end."""
-        return jax.lax.collapse(leaf, 2) if leaf.ndim == 4 else leaf
-
-    def one_pass(number: Array, prefix: Prefix) -> Prefix:
-        first = jnp.minimum(number * size, count - size)
-        part = read(*(jax.lax.dynamic_slice_in_dim(x, first, size) for x in prompts))
-        return jax.tree.map(lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, flat(new), first, 0), prefix, part)
-
-    filled = jax.lax.fori_loop(0, -(-count // size), one_pass, jax.tree.map(flat, empty))
-    return jax.tree.map(lambda x, like: x.reshape(like.shape), filled, empty)
+        return jnp.concatenate([*exits, through(self.project_out, through(self.norm, in_effect(last)))], axis=-1)
 
 
 @jax.jit
-def _run_block(block: Block, streams: Streams, positions: Array, attend: Attend) -> tuple[Streams, KeyValues]:
+def _run_block(block: Block, streams: Streams, positions: Array) -> Streams:
     """Like blocks are traced once. XLA inlines the calls."""
-    return block(streams, positions, attend)
+    return block(streams, positions)
 
 
 _PIECES: weakref.WeakKeyDictionary[Transformer, tuple[_Flat, list[_Flat]]] = weakref.WeakKeyDictionary()
@@ -352,27 +172,26 @@ def _interned(structure: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _before_blocks(structure: Any, weights: list[Array], tokens: Array, positions: Array) -> Streams:
-    model = structure.unflatten(weights)
-    return dict.fromkeys(model._as_long, model._embed(tokens[None], positions[None, : len(tokens)]))
+    return structure.unflatten(weights)._embed(tokens, positions)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 5))
+def _before_attention(
+    structure: Any, weights: list[Array], streams: Streams, positions: Array, places: Array, rows: int
+) -> list[Array]:
+    """Padded to the table's `rows`, so that attention is compiled once for any number of tokens."""
+    given = *structure.unflatten(weights).heads(streams, positions), positions, places
+    return [jnp.pad(x, [(0, rows - len(x)), *[(0, 0)] * (x.ndim - 1)]) for x in given]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _before_attention(structure: Any, weights: list[Array], streams: Streams, positions: Array) -> list[Array]:
-    """Padded to the view's room."""
-    count = next(iter(streams.values())).shape[1]
-    heads = structure.unflatten(weights).heads(streams, positions[None, :count])
-    return [jnp.pad(x[0], [(0, len(positions) - count), *[(0, 0)] * (x.ndim - 2)]) for x in heads]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _after_attention(structure: Any, weights: list[Array], streams: Streams, attended: Part) -> Streams:
-    count = next(iter(streams.values())).shape[1]
-    return structure.unflatten(weights).rest(streams, (attended.weighted / attended.total)[None, :count])
+def _after_attention(structure: Any, weights: list[Array], streams: Streams, attended: Array) -> Streams:
+    return structure.unflatten(weights).rest(streams, attended[: len(next(iter(streams.values())))])
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _after_blocks(structure: Any, weights: list[Array], early: list[Streams], last: Streams, positions: Array) -> Array:
-    return structure.unflatten(weights)._hidden(early, last, positions[None, : next(iter(last.values())).shape[1]])[0]
+    return structure.unflatten(weights)._hidden(early, last, positions)
 
 
 @functools.partial(jax.jit, static_argnums=0)

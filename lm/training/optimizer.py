@@ -72,7 +72,7 @@ class Optimizer:
         model = assemble(self.architecture, rounded, self.placement)
         if rows := self.placement.rows:
             windows = jax.lax.with_sharding_constraint(windows, rows)
-        return _losses_in_pieces(model, model.read(windows[:, :-1])[0], windows[:, 1:])
+        return _losses_in_pieces(model, model.read(windows[:, :-1]), windows[:, 1:])
 
     def _placed(self, state: State) -> State:
         return jax.device_put(state, self.placement.of_tree(state))

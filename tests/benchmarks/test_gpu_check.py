@@ -10,6 +10,7 @@ import pytest
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import verdicts
 from benchmarks.gpu.agreement import Texts
+from benchmarks.gpu.sizes import SIZES, unequal
 from lm.devices import fused
 
 
@@ -28,6 +29,7 @@ def test_the_check_runs_on_cpu_and_never_overwrites_a_file(tmp_path):
     assert [own["passed"] for own in report["checks"]] == [True] * (8 + 2 * has_kernel)
     assert report["grid"]["first"]["tokens"] == 2 * 8 * 16
     assert report["grid"]["transformers"].get("tokens") == 2 * 8 * 16 or report["grid"]["transformers"]["skipped"]
+    assert report["unequal"]["decodelab"]["tokens"] == np.sum(unequal(SIZES["tiny"], 512)[1])
     assert check(out).returncode == 2 and out.read_text() == written
 
 

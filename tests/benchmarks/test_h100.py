@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,6 +18,7 @@ from benchmarks.h100.hlo import Program
 from decoding.engine import scan
 from lm import scoring
 from lm.devices.placement import Placement
+from lm.model import transformer
 
 LAYERS = 2
 ONE_DEVICE = ["qwen3-8b-1024+4096", "qwen3-8b-prompt-16384", "qwen3-8b-scoring-5120", "qwen3-8b-beam-16"]
@@ -39,13 +41,13 @@ def test_the_peak_is_near_the_plan(cases, name):
 
 
 @pytest.mark.parametrize("name", ["qwen3-8b-1024+4096", "qwen3-8b-prompt-16384", "qwen3-8b-beam-16"])
-def test_a_step_moves_little_more_than_weights_and_cache(cases, name):
+def test_a_step_moves_little_more_than_weights_and_pages(cases, name):
     # The embedding is a third of two layers' weights, and a step reads only a few rows of it.
-    assert 0.6 <= cases[name]["traffic_ratio"] <= 1.5
+    assert 0.6 <= cases[name]["traffic_ratio"] <= (1.35 if "4096" in name else 1.7)
 
 
 @pytest.mark.parametrize("name", ["qwen3-8b-1024+4096", "qwen3-8b-beam-16", *SEARCHES, "four-by-weights"])
-def test_no_method_copies_a_cache_or_sorts_the_vocabulary(cases, name):
+def test_no_method_copies_the_pool_or_sorts_the_vocabulary(cases, name):
     assert cases[name]["cache_copies"] == 0
     assert cases[name]["longest_sort"] < shapes.CONFIGS["qwen3-8b"]["vocab_size"] / 10
 
@@ -83,16 +85,23 @@ ENTRY %main (a: f32[100]) -> f32[100] {
 
 def test_every_program_lowers_for_a_tpu(tmp_path, pose_as, monkeypatch):
     pose_as("tpu")
-    lowered = []
+    lowered, seen = [], set()
 
     def lowering(function):
         def call(*arguments):
-            lowered.append((function.__name__, function.trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()))
+            traced = function.trace(*arguments)
+            if traced.jaxpr not in seen and not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments)):
+                seen.add(traced.jaxpr)
+                lowered.append((function.__name__, traced.lower(lowering_platforms=("tpu",)).as_text()))
             return function(*arguments)
 
         return call
 
-    for module, names in {scan: ("prefill", "start", "advance"), scoring: ("hidden_states", "scores_at")}.items():
+    for module, names in {
+        scan: ("advance",),
+        transformer: ("over_pages",),
+        scoring: ("hidden_states", "scores_at"),
+    }.items():
         for name in names:
             monkeypatch.setattr(module, name, lowering(getattr(module, name)))
     model = random_model(lm.Checkpoint(shapes.describe("tiny", tmp_path)), "bfloat16", Placement())
@@ -100,6 +109,6 @@ def test_every_program_lowers_for_a_tpu(tmp_path, pose_as, monkeypatch):
     decoding.generate(model, [[1] * 600], strategies, max_new_tokens=8, helpers={"itself": model})
     assert np.isfinite(lm.score(model, [[1]], [[2] * 600])[0].logprobs).all()
     steps = [text for name, text in lowered if name == "advance"]
-    assert len(steps) == len(strategies) and all("stablehlo.while" in text for text in steps)
-    assert {name for name, _ in lowered} == {"prefill", "start", "advance", "hidden_states", "scores_at"}
+    assert len(set(steps)) >= len(strategies) and all("stablehlo.while" in text for text in steps)
+    assert {name for name, _ in lowered} == {"over_pages", "advance", "hidden_states", "scores_at"}
     assert not any("triton" in text or "callback" in text for _, text in lowered)

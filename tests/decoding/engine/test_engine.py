@@ -6,18 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
-from decoding import DecodingError, Strategy, Vocabulary, generate, parse
-from decoding.engine import cache, compaction, scan
-from decoding.engine.decoder import Decoder
-from decoding.engine.generation import Copy
-from decoding.engine.prompts import Prompts
+from decoding import DecodingError, Strategy, generate, parse
+from decoding.batching.rows import Copy, Request
+from decoding.engine import scan
+from decoding.engine.plan import Room
+from decoding.paging.scheduler import Scheduler
 from decoding.strategies.rule import Rule, keep
-from tests.decoding.markov import Markov, random_markov
+from tests.decoding.engines import decoded, decoder_of
+from tests.decoding.markov import Markov, Summing, random_markov
 
 MODEL = random_markov(6)
-PROBABILITIES = softmax(np.asarray(MODEL.logits, np.float64), axis=1)
+PROBABILITIES = softmax(np.asarray(MODEL.table, np.float64), axis=1)
 
 
 def tokens_of(generations):
@@ -58,9 +59,8 @@ def test_a_row_does_not_depend_on_its_batch():
     prompts = [[1], [2, 3, 4, 5], [0, 1]]
     together = generate(MODEL, prompts, ["greedy", "top_p([0.7, 0.9])", "sample"], max_new_tokens=20, samples=2, seed=7)
     for row in together[3::5]:
-        alone = Prompts({row.prompt_id: prompts[row.prompt_id]}, shape=(2, 9))
-        decoder = Decoder(model=MODEL, vocabulary=Vocabulary(6), helpers={}, max_new_tokens=20, seed=7, eos_ids=())
-        assert tokens_of(decoder.decode(alone, [Copy(row.strategy, row.sample)])) == [row.tokens.tolist()]
+        alone = Request(row.prompt_id, prompts[row.prompt_id], [Copy(row.strategy, row.sample)])
+        assert tokens_of(decoder_of(MODEL, seed=7).all_rows([alone])) == [row.tokens.tolist()]
 
 
 @pytest.mark.parametrize("rows", [1, 200])
@@ -88,10 +88,12 @@ def test_accelerators_mapping_of_rows_gives_the_same_tokens(pose_as):
     assert run("cpu") == run("gpu")
 
 
-def test_new_parameter_values_trigger_no_compilation(compilations):
+@pytest.mark.parametrize(("backend", "program"), [("cpu", "jit(_draw)"), ("gpu", "jit(advance)")])
+def test_new_parameter_values_trigger_no_compilation(compilations, pose_as, backend, program):
+    pose_as(backend)
     model = random_markov(11)
     first = generate(model, [[1], [2, 3]], "temperature([0.7, 1]) | top_k(5) | top_p([0.8, 0.9])", max_new_tokens=12)
-    assert compilations.count("jit(advance)") == 1
+    assert compilations.count(program) == 1
     compilations.clear()
     second = generate(
         model, [[4, 1], [2]], "temperature([0, 2]) | top_k(9) | top_p([0.1, 1])", max_new_tokens=12, seed=3
@@ -100,49 +102,41 @@ def test_new_parameter_values_trigger_no_compilation(compilations):
     assert tokens_of(first) != tokens_of(second)
 
 
-def test_the_loop_is_a_scan_that_never_sorts(monkeypatch):
+def test_an_accelerators_loop_is_a_scan_that_never_sorts(monkeypatch, pose_as):
+    pose_as("gpu")
     programs, advance = [], scan.advance
     monkeypatch.setattr(
-        scan, "advance", lambda *a: programs.append(str(jax.make_jaxpr(advance, static_argnums=2)(*a))) or advance(*a)
+        scan,
+        "advance",
+        lambda *a: programs.append(str(jax.make_jaxpr(advance, static_argnums=(4, 5))(*a))) or advance(*a),
     )
     generate(MODEL, [[1]], "top_k(3) | top_p(0.9)", max_new_tokens=2)
     assert "scan[" in programs[0]
     assert "sort" not in programs[0].replace("indices_are_sorted", "") and "top_k[" not in programs[0]
 
 
-def test_any_end_of_sequence_id_ends_a_row_and_the_batch_stops_with_its_last_row(monkeypatch):
-    counting = Markov(10 * jnp.roll(jnp.eye(30), 1, axis=1))
-    calls, advance = [], scan.advance
-    monkeypatch.setattr(scan, "advance", lambda *a: calls.append(1) or advance(*a))
-    rows = generate(counting, [[0], [3], [19]], "greedy", max_new_tokens=900, eos_ids=[2, 14, 20])
-    assert tokens_of(rows) == [[1, 2], list(range(4, 15)), [20]]
-    assert [row.finish_reason for row in rows] == ["eos"] * 3
-    assert len(calls) == 2
-
-
-@pytest.mark.parametrize(("backend", "ahead"), [("cpu", 0), ("gpu", 1)])
-def test_a_stop_is_told_what_is_new_while_an_accelerator_goes_on(monkeypatch, pose_as, backend, ahead):
+@pytest.mark.parametrize(("backend", "calls"), [("cpu", 21), ("gpu", 2)])
+def test_any_end_of_sequence_id_ends_a_row_and_work_stops_with_the_last(watched_calls, pose_as, backend, calls):
     pose_as(backend)
-    counting = Markov(10 * jnp.roll(jnp.eye(90), 1, axis=1))
-    segments, advance, asked = [], scan.advance, []
-    monkeypatch.setattr(scan, "advance", lambda *a: segments.append(1) or advance(*a))
+    counting = Markov(10 * jnp.roll(jnp.eye(40), 1, axis=1))
+    rows = generate(counting, [[0], [3], [29]], "greedy", max_new_tokens=900, eos_ids=[2, 24, 30])
+    assert tokens_of(rows) == [[1, 2], list(range(4, 25)), [30]]
+    assert [row.finish_reason for row in rows] == ["eos"] * 3 and len(watched_calls) == calls
+
+
+@pytest.mark.parametrize(("backend", "steps"), [("cpu", 1), ("gpu", 16)])
+def test_a_stop_is_told_what_is_new(pose_as, backend, steps):
+    pose_as(backend)
+    counting, asked = Markov(10 * jnp.roll(jnp.eye(90), 1, axis=1)), []
 
     def at_thirty(prompt, tokens, seen, fewest):
         if prompt[0] == 0:
-            asked.append((seen, tokens[seen:].tolist(), len(segments)))
+            asked.append(tokens[seen:].tolist())
         return tokens.tolist().index(30) + 1 if 30 in tokens else None
 
-    settings = {"helpers": {}, "max_new_tokens": 80, "seed": 0, "eos_ids": (), "stop": at_thirty}
-    decoder = Decoder(model=counting, vocabulary=Vocabulary(90), **settings)
-    rows = decoder.decode(Prompts({0: [0], 1: [25]}), [Copy(parse("greedy")[0], 0)])
+    rows = decoded(counting, [[0], [25]], "greedy", max_new_tokens=80, stop=at_thirty)
     assert tokens_of(rows) == [list(range(1, 31)), list(range(26, 31))]
-    assert asked == [(8 * n, list(range(8 * n + 1, 8 * n + 9)), n + 1 + ahead) for n in range(4)]
-
-
-def test_growing_the_cache_in_stages_changes_nothing(monkeypatch):
-    whole = generate(MODEL, [[1], [2]], "sample", max_new_tokens=37)
-    monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 1)
-    assert tokens_of(generate(MODEL, [[1], [2]], "sample", max_new_tokens=37)) == tokens_of(whole)
+    assert asked == [list(range(first, first + steps)) for first in range(1, 31, steps)]
 
 
 class Unseen(Rule):
@@ -171,7 +165,7 @@ def test_nothing_left_to_draw_is_an_error_that_names_the_cell():
 @pytest.mark.parametrize("expression", ["greedy", "sample", "top_k(2)", "top_p(0.5)"])
 def test_nan_logits_are_an_error(expression):
     with pytest.raises(DecodingError, match="model's logits hold NaN"):
-        generate(Markov(MODEL.logits.at[3, 4].set(jnp.nan)), [[3]], expression, max_new_tokens=2)
+        generate(Markov(MODEL.table.at[3, 4].set(jnp.nan)), [[3]], expression, max_new_tokens=2)
 
 
 @pytest.mark.parametrize(
@@ -188,37 +182,44 @@ def test_unusable_prompts_are_refused(prompt, new, message):
         generate(MODEL, [prompt], "greedy", max_new_tokens=new)
 
 
-class Summing(Markov):
-    """The next token depends on the sum of all earlier ones, so a row with another's cache or prefix goes astray."""
-
-    def prefill(self, tokens, lengths):
-        return self.logits[tokens.sum(axis=1) % len(self.logits)], tokens.sum(axis=1)
-
-    def step(self, prefix, cache, tokens, index):
-        cache = cache.at[:, index].set(tokens.reshape(-1))
-        return self.logits[(prefix[:, None] + cache.sum(axis=1).reshape(tokens.shape)) % len(self.logits)], cache
+class Forgetting(Summing):
+    windows = (6,)
 
 
-@pytest.mark.parametrize("slots_per_row", [64, 2])
-def test_taking_ended_rows_out_changes_no_row(monkeypatch, slots_per_row):
-    model, seen, advance = Summing(random_markov(13).logits), [], scan.advance
-    prompts, strategies = [[1, 2, 3, 5], [5], [6, 7]], ["sample", "frequency_penalty(0.1)"]
-    settings = {"max_new_tokens": 48, "samples": 6, "eos_ids": [0]}
-    whole = generate(model, prompts, strategies, **settings)
-    for name, value in {"_WORTH_COMPILING": 1, "_FEWEST_ROWS": 4, "_SLOTS_PER_ROW": slots_per_row}.items():
-        monkeypatch.setattr(compaction, name, value)
-    monkeypatch.setattr(scan, "advance", lambda *given: seen.append(len(given[1].caches[0])) or advance(*given))
-    compacted = generate(model, prompts, strategies, **settings)
-    assert [row.tokens.tolist() for row in compacted] == [row.tokens.tolist() for row in whole]
-    assert seen[0] == 36 and len(set(seen)) >= 3 and seen == sorted(seen, reverse=True)
+METHODS = [
+    ["temperature([0.3, 2])", "mirostat(1.5)", "frequency_penalty(0.2) | greedy"],
+    ["guidance([1.5, 2])"],
+    ["stochastic_beam(3)", "beam(3, 1)"],
+    ["contrastive_search(3, 0.5)", "speculative('other', 2)", "contrastive_decoding('other', temperature=1)"],
+]
+PROMPTS = [[1, 2, 3, 5] * 3 + [1], [1, 2, 3, 5] * 3 + [2, 2], [5], [6, 7]]
 
 
-def test_ended_rows_are_taken_out_where_a_model_is_its_own_amateur(monkeypatch):
-    """The two then share one prefix, which may be freed only once."""
-    model, seen, advance = Summing(random_markov(13).logits), [], scan.advance
-    given = (model, [[1, 2], [5]], "contrastive_decoding('itself', alpha=0, temperature=1)")
-    settings = {"max_new_tokens": 48, "samples": 8, "eos_ids": [0], "helpers": {"itself": model}}
-    whole = generate(*given, **settings)
-    monkeypatch.setattr(compaction, "_WORTH_COMPILING", 1)
-    monkeypatch.setattr(scan, "advance", lambda *a: seen.append(len(a[1].caches[0])) or advance(*a))
-    assert tokens_of(generate(*given, **settings)) == tokens_of(whole) and min(seen) < 16
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("strategies", METHODS)
+def test_each_token_follows_its_own_text_and_a_pool_that_evicts_changes_nothing(
+    small_pages, pose_as, monkeypatch, backend, strategies
+):
+    pose_as(backend)
+    table, schedulers, make = random_markov(13).table, [], Scheduler.__init__
+    monkeypatch.setattr(Scheduler, "__init__", lambda own, *given: schedulers.append(own) or make(own, *given))
+    settings = {"samples": 3, "max_new_tokens": 40, "eos_ids": [0], "helpers": {"other": Forgetting(table)}}
+    roomy = decoded(Summing(table), PROMPTS, strategies, room=Room(steps=3), **settings)
+    for row in roomy:
+        text = np.array([*PROMPTS[row.prompt_id], *row.tokens])
+        sums = np.cumsum(text * np.arange(1, len(text) + 1))[len(PROMPTS[row.prompt_id]) - 1 : -1]
+        np.testing.assert_allclose(row.logprobs, log_softmax(table, axis=1)[sums % 13, row.tokens], atol=1e-5)
+    assert not any(own.evictions for own in schedulers)
+    cramped = decoded(Summing(table), PROMPTS, strategies, room=Room(pool_bytes=0, steps=3), **settings)
+    assert tokens_of(cramped) == tokens_of(roomy) and any(own.evictions for own in schedulers)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_rows_whose_contexts_are_equal_go_through_the_model_once(watched_calls, pose_as, backend):
+    pose_as(backend)
+    rows = generate(
+        Summing(random_markov(13).table), PROMPTS, "temperature([0.3, 0.31, 0.5])", max_new_tokens=40, samples=2
+    )
+    texts = {(*PROMPTS[row.prompt_id], *row.tokens) for row in rows}
+    assert all(len(set(call)) == len(call) for call in watched_calls)
+    assert len(watched_calls[0]) == 4 < max(map(len, watched_calls)) <= len(texts) < len(rows)

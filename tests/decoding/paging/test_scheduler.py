@@ -2,14 +2,16 @@
 
 import collections
 import zlib
+from array import array
 
-import pytest
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from decoding import DecodingError
-from decoding.paging.pool import Pool
-from decoding.paging.scheduler import Scheduler, Stream
+from decoding.paging.pool import NOWHERE
+from decoding.paging.scheduler import Branch, Limits, Scheduler, Sequence, Stream
+from decoding.paging.shapes import Shapes
+from decoding.paging.sizing import pools_for
 
 
 def drawn(row, count):
@@ -23,97 +25,152 @@ def expected(row, cap):
     return tokens[: tokens.index(0) + 1] if 0 in tokens else tokens
 
 
-def drive(pool, streams, most_rows, steps, cap):
-    """Each row's text, and the scheduler. Every write and every read is checked on the way."""
-    scheduler = Scheduler(pool, streams, most_rows=most_rows, steps=steps, max_new_tokens=cap)
-    size, memory, texts = pool.page_size, collections.defaultdict(dict), {}
+def stream_of(rows, prompts, cap):
+    return Stream(list(rows), [Sequence(array("i", prompt), len(prompt), cap) for prompt in prompts])
 
-    def write(sequence, position, token):
-        memory[sequence.pages[position // size]][position % size] = token
 
-    for _ in range(10_000):
-        if not (call := scheduler.next_call()):
-            return texts, scheduler
-        held = [sequence for stream in call.streams for sequence in stream.sequences]
-        held += [sequence for _, sequence in scheduler._openings]
-        counts = collections.Counter(page for sequence in held for page in sequence.pages)
-        assert pool.holders == [counts[page] for page in range(len(pool.holders))]
-        assert (
-            pool.free == pool.capacity - len(counts) and sum(len(stream.rows) for stream in call.streams) <= most_rows
-        )
-        for target, source in call.copies:
-            memory[target] = dict(memory[source])
-        for sequence, start, tokens in call.readings:
-            for position, token in enumerate(tokens, start):
-                write(sequence, position, token)
+def scheduler_for(streams, limits, page_size, pages, windows=(None,)):
+    return Scheduler(pools_for(streams, limits, page_size, dict.fromkeys(windows, 1), pages), streams, limits)
 
+
+class Device:
+    """It checks every write and every read."""
+
+    def __init__(self, scheduler):
+        self.scheduler, self.memories = scheduler, [collections.defaultdict(dict) for _ in scheduler.pools]
+
+    def prepare(self, call):
+        held = [
+            sequence for stream in self.scheduler._running for sequence in stream.sequences
+        ] + self.scheduler._openings
+        for number, (pool, memory) in enumerate(zip(self.scheduler.pools, self.memories, strict=True)):
+            counts = collections.Counter(page for own in held for page in own.pages[number] if page != NOWHERE)
+            assert pool.holders == [counts[page] for page in range(len(pool.holders))]
+            assert pool.used == len(counts) and len(pool.holders) <= pool.capacity
+            for target, source in call.moves[number] + call.copies[number]:
+                memory[target] = dict(memory[source])
+        for sequence, start in call.readings:
+            for position in range(start, len(sequence.tokens) - 1):
+                self.write(sequence, position, sequence.tokens[position])
+
+    def write(self, sequence, position, token):
+        for pool, pages, memory in zip(self.scheduler.pools, sequence.pages, self.memories, strict=True):
+            memory[pages[position // pool.page_size]][position % pool.page_size] = token
+
+    def step(self, sequence, more):
+        text = [*sequence.tokens, *more]
+        self.write(sequence, len(text) - 1, text[-1])
+        for pool, pages, memory in zip(self.scheduler.pools, sequence.pages, self.memories, strict=True):
+            size, seen = pool.page_size, range(len(text))[-(pool.window or NOWHERE) :]
+            assert pool.holders[pages[seen[-1] // size]] == 1
+            assert [memory[pages[n // size]][n % size] for n in seen] == text[seen[0] :]
+
+
+def sample(scheduler):
+    """Each row's text. A stream follows its first row that goes on, as in a compiled call."""
+    device, texts = Device(scheduler), {}
+    while call := scheduler.next_call():
+        assert sum(len(stream.rows) for stream in call.streams) <= scheduler.limits.rows
+        device.prepare(call)
         outcomes = []
         for stream in call.streams:
-            text, rows, parted = list(stream.tokens), stream.rows, []
-            for _ in range(scheduler.steps_of(stream)):
-                for prompt, sequence in zip(stream.prompts, stream.sequences, strict=True):
-                    whole = prompt + text
-                    assert counts[sequence.pages[(len(whole) - 1) // size]] == 1
-                    write(sequence, len(whole) - 1, whole[-1])
-                    assert [memory[sequence.pages[n // size]][n % size] for n in range(len(whole))] == whole
-                by_token = collections.defaultdict(list)
+            first, more, rows, parted = stream.sequences[0], [], stream.rows, []
+            while rows and len(more) < scheduler.limits.ahead:
+                for sequence in stream.sequences:
+                    device.step(sequence, more)
+                text, by_token = [*first.tokens[first.prompt_length :], *more], collections.defaultdict(list)
                 for row in rows:
-                    if (token := drawn(row, len(text))) == 0 or len(text) + 1 == cap:
+                    if (token := drawn(row, len(text))) == 0 or len(text) + 1 == first.cap:
                         assert texts.setdefault(row, ended := [*text, token]) is ended
                     else:
                         by_token[token].append(row)
-                if not by_token:
-                    rows = []
-                    break
-                (token, rows), *others = by_token.items()
-                parted += [([*text[len(stream.tokens) :], other], of) for other, of in others]
-                text.append(token)
-            going_on = [(text[len(stream.tokens) :], rows)] if rows else []
-            outcomes.append(going_on + parted[::-1])
+                (token, rows), *others = by_token.items() or [(0, [])]
+                parted += [(of, [*more, other]) for other, of in others]
+                more.append(token)
+            branches = [*parted, (rows, more)] if rows else parted
+            outcomes.append([Branch(of, [(own, tokens) for own in stream.sequences]) for of, tokens in branches])
         scheduler.settle(outcomes)
-    raise AssertionError("the rows never end")
+    return texts
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
-@given(
-    prompts=st.lists(
-        st.tuples(st.integers(0, 9), st.lists(st.integers(1, 2), min_size=1, max_size=6)), min_size=1, max_size=5
+PROMPTS = st.lists(
+    st.builds(
+        lambda opening, own: [7] * opening + own, st.integers(0, 9), st.lists(st.integers(1, 2), min_size=1, max_size=6)
     ),
-    copies=st.integers(1, 5),
-    contexts=st.integers(1, 2),
-    page_size=st.integers(1, 5),
-    spare=st.integers(0, 30),
-    most_rows=st.integers(1, 12),
-    steps=st.integers(1, 4),
-    cap=st.integers(1, 20),
+    min_size=1,
+    max_size=5,
 )
+POOLS = st.tuples(st.integers(1, 5), st.integers(0, 60), st.sampled_from([(None,), (3,), (None, 4)]))
+
+
+@settings(max_examples=300)
+@given(PROMPTS, POOLS, st.integers(1, 5), st.integers(1, 2), st.integers(1, 12), st.integers(1, 4), st.integers(1, 20))
 def test_every_row_ends_on_its_own_text_and_no_page_is_lost_or_written_while_shared(
-    prompts, copies, contexts, page_size, spare, most_rows, steps, cap
+    prompts, pools, copies, contexts, most_rows, steps, cap
 ):
-    texts = [([7] * opening + own, [8, *own])[:contexts] for opening, own in prompts]
-    streams = [Stream(of, [(number, copy) for copy in range(copies)]) for number, of in enumerate(texts)]
-    rows = [row for stream in streams for row in stream.rows]
-    least = max(sum(-(-(len(prompt) + cap) // page_size) for prompt in of) for of in texts)
-    pool = Pool(page_size, least + spare)
-    found, _ = drive(pool, streams, most_rows, steps, cap)
-    assert found == {row: expected(row, cap) for row in rows}
-    assert pool.free == pool.capacity and not any(pool.holders)
+    by_prompt = [[(number, copy) for copy in range(copies)] for number in range(len(prompts))]
+    streams = [
+        stream_of(rows, [own, [8, own[-1]]][:contexts], cap) for rows, own in zip(by_prompt, prompts, strict=True)
+    ]
+    scheduler = scheduler_for(streams, Limits(most_rows, sequences=contexts, ahead=steps, block=cap % 4 + 1), *pools)
+    assert sample(scheduler) == {row: expected(row, cap) for rows in by_prompt for row in rows}
+    assert not any(pool.used or any(pool.holders) for pool in scheduler.pools)
+
+
+@settings(max_examples=200)
+@given(PROMPTS, POOLS, st.integers(1, 4), st.integers(1, 20), st.randoms(use_true_random=False))
+def test_beams_that_fork_and_die_at_random_keep_their_texts_and_end(prompts, pools, width, cap, random):
+    streams = [stream_of([number], [prompt], cap) for number, prompt in enumerate(prompts)]
+    scheduler = scheduler_for(streams, Limits(3, sequences=width), *pools)
+    device, steps = Device(scheduler), collections.Counter()
+    while call := scheduler.next_call():
+        device.prepare(call)
+        outcomes = []
+        for stream in call.streams:
+            for sequence in stream.sequences:
+                device.step(sequence, [])
+            steps.update(stream.rows)
+            children = [(random.choice(stream.sequences), [token]) for token in range(random.randint(1, width))]
+            outcomes.append([Branch(stream.rows, children)] if steps[stream.rows[0]] < cap else [])
+        scheduler.settle(outcomes)
+    assert steps == dict.fromkeys(range(len(prompts)), cap) and not any(pool.used for pool in scheduler.pools)
+
+
+@settings(max_examples=60)
+@given(PROMPTS, POOLS, st.booleans(), st.integers(1, 20))
+def test_visits_bring_each_row_to_each_of_its_pages_once(prompts, pools, is_cpu, copies):
+    streams = [stream_of([n], [prompt], 5) for n, prompt in enumerate(prompts * copies)]
+    scheduler = scheduler_for(streams, Limits(99), pools[0], 999, pools[2][:1])
+    call, (pool,) = scheduler.next_call(), scheduler.pools
+    _, (table,) = Shapes(scheduler, 20, is_cpu).of_step(call)
+    visited = collections.defaultdict(list)
+    for walk in table.walks:
+        for (readers,), (first,), strides in list(zip(walk.readers, walk.firsts, walk.strides, strict=True))[
+            : walk.tiles
+        ]:
+            for row in readers[readers != NOWHERE]:
+                visited[row] += table.pages[readers[0], first : first + strides].tolist()
+    for row, column in np.ndindex(table.pages.shape):
+        for spread in (spread for spread in table.spreads if spread.entries[row, column] >= 0):
+            visit, place = divmod(spread.entries[row, column], spread.readers.shape[1])
+            assert (spread.readers[visit, place], spread.starts[visit]) == (row, column * pool.page_size)
+            visited[row].append(visit if spread.pages is None else spread.pages[visit, 0])
+    for row, (sequence,) in enumerate(stream.sequences for stream in call.streams):
+        first = range(len(sequence.tokens))[-(pool.window or NOWHERE) :][0] // pool.page_size
+        wanted = sequence.pages[0][first:]
+        assert sorted(visited[row]) == sorted(wanted) and (pool.window or not is_cpu or visited[row] == wanted)
 
 
 def test_a_full_pool_evicts_and_a_large_one_does_not():
-    def evictions(capacity):
-        return drive(Pool(2, capacity), [Stream(([1],), [(n, 0)]) for n in range(12)], 12, 1, 30)[1].evictions
+    def evictions(pages):
+        sample(scheduler := scheduler_for([stream_of([(n, 0)], [[1]], 30) for n in range(12)], Limits(12), 2, pages))
+        return scheduler.evictions
 
     assert evictions(16) > 0 == evictions(200)
 
 
 def test_a_common_opening_and_equal_rows_are_read_once():
-    streams = [Stream(([7] * 8 + [n, n],), [(n, 0), (n, 1)]) for n in range(3)]
-    call = Scheduler(pool := Pool(4, 99), streams, most_rows=6, steps=1, max_new_tokens=5).next_call()
-    assert [len(reading.tokens) for reading in call.readings] == [9, 1, 1]
-    assert len(call.streams) == 3 and pool.capacity - pool.free == 2 + 3
-
-
-def test_a_prompt_that_cannot_fit_is_refused_with_what_would():
-    with pytest.raises(DecodingError, match="There is room for 6 new ones"):
-        Scheduler(Pool(4, 4), [Stream(([1] * 10,), [0])], most_rows=1, steps=1, max_new_tokens=30)
+    streams = [stream_of([(n, 0), (n, 1)], [[7] * 8 + [n, n]], 5) for n in range(3)]
+    call = (scheduler := scheduler_for(streams, Limits(6), 4, 99)).next_call()
+    assert [start for _, start in call.readings] == [0, 8, 8]
+    assert len(call.streams) == 3 and scheduler.pools[0].used == 2 + 3

@@ -51,7 +51,7 @@ def finished(tokenizer, expression, tokens=48):
     """The texts that ended by themselves. Tokens that close a text are made likely, so that many do."""
     model, prompt = random_markov(tokenizer.size + 3), tokenizer.encode("a")
     closing = [0, *(n for n in range(tokenizer.size) if tokenizer.decode([n], prompt) in ('"', "]", "}", ","))]
-    model = Markov(model.logits.at[:, jnp.array(closing)].add(3))
+    model = Markov(model.table.at[:, jnp.array(closing)].add(3))
     rows = generate(model, [prompt], expression, max_new_tokens=tokens, samples=24, eos_ids=[0], tokenizer=tokenizer)
     return [tokenizer.decode(row.tokens[:-1].tolist(), prompt) for row in rows if row.finish_reason == "eos"]
 
@@ -145,7 +145,7 @@ def enumerated(renormalised, tokens=()):
     fits = [any(word.startswith(text + piece) for word in LANGUAGE) for piece in Pieces.texts[:END]] + [
         text in LANGUAGE
     ]
-    chances = softmax(np.asarray(MODEL.logits[tokens[-1] if tokens else 0], float)) * fits
+    chances = softmax(np.asarray(MODEL.table[tokens[-1] if tokens else 0], float)) * fits
     for token in map(int, np.flatnonzero(fits)):
         chance, longer = chances[token] / (chances.sum() if renormalised else 1), (*tokens, token)
         yield from (

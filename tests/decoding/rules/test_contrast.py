@@ -6,8 +6,6 @@ from scipy.special import log_softmax, rel_entr, softmax
 
 import lm
 from decoding import DecodingError, Rule, StrategyError, generate, parse
-from decoding.engine import compaction
-from decoding.search import method
 from experiments import Model
 from tests.decoding.markov import random_markov
 from tests.lm.parity import SMALL, write_reference
@@ -30,10 +28,9 @@ def theirs(reference, prompt, **options):
     return output[0, len(prompt) :].tolist()
 
 
-@pytest.mark.parametrize("steps", ["plain", "lean", "accelerator"])
-def test_guidance_gives_transformers_tokens(pair, steps, monkeypatch, pose_as):
-    monkeypatch.setattr(method, "_TOKENS_FOR_LEAN_STEPS", 0 if steps == "lean" else 10**9)
-    pose_as("gpu" if steps == "accelerator" else "cpu")
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_guidance_gives_transformers_tokens(pair, backend, pose_as):
+    pose_as(backend)
     cells = ["guidance([0.5, 1, 3]) | greedy", "guidance(2) | repetition_penalty(1.5) | greedy"]
     rows = generate(pair[0].load("float32"), PROMPTS, cells, max_new_tokens=10)
     for row in rows:
@@ -87,18 +84,6 @@ def test_dola_agrees_with_numpy_on_transformers_hidden_states(pair, layers, numb
     assert len(picked) > 1 or len(numbers) == 1 or layers == "low"
 
 
-def test_rows_keep_their_texts_when_those_that_ended_are_taken_out(pair, monkeypatch):
-    def texts():
-        options = {"max_new_tokens": 24, "samples": 8, "eos_ids": range(30)}
-        return [row.tokens.tolist() for row in generate(model, PROMPTS, "guidance(1.5) | dola('high', 0)", **options)]
-
-    model, moves, move = pair[0].load("float32"), [], compaction._move_rows
-    expected = texts()
-    monkeypatch.setattr(compaction, "_WORTH_COMPILING", 1)
-    monkeypatch.setattr(compaction, "_move_rows", lambda *given, **named: moves.append(1) or move(*given, **named))
-    assert texts() == expected and moves
-
-
 class Early(Rule):
     early_layers = (6,)
 
@@ -124,7 +109,7 @@ def test_the_penalty_on_log_probabilities_ignores_the_logits_offset():
     model = random_markov(6)
     cells = "repetition_penalty(2, [False, True])"
     low, high = (
-        [row.sampler_logprobs for row in generate(type(model)(model.logits + by), [[0, 1]], cells, max_new_tokens=1)]
+        [row.sampler_logprobs for row in generate(type(model)(model.table + by), [[0, 1]], cells, max_new_tokens=1)]
         for by in (-9, 9)
     )
     assert low[0] != pytest.approx(high[0], abs=0.01) and low[1] == pytest.approx(high[1], abs=1e-5)

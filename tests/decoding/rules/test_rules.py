@@ -85,7 +85,7 @@ def test_xtc(logits, threshold):
 
 
 def test_xtc_acts_at_its_rate_on_a_coin_of_its_own():
-    model = random_markov(2)._replace(logits=np.log(np.float32([[0.6, 0.4]] * 2)))
+    model = random_markov(2)._replace(table=np.log(np.float32([[0.6, 0.4]] * 2)))
     (row,) = generate(model, [[0]], "xtc(0.1, 0.3)", max_new_tokens=900)
     assert stats.binomtest(int((row.kept_size == 1).sum()), 900, 0.3).pvalue > 0.01
     assert stats.binomtest(int((row.tokens == 0).sum()), 900, 0.7 * 0.6).pvalue > 0.01
@@ -103,7 +103,7 @@ def test_mirostat_follows_its_recurrence():
     (row,) = generate(model, [[3]], "mirostat(2.5, eta=0.3)", max_new_tokens=60)
     limit = 5.0
     for before, token, size in zip([3, *row.tokens], row.tokens, row.kept_size, strict=False):
-        p = softmax(np.asarray(model.logits[before], float))
+        p = softmax(np.asarray(model.table[before], float))
         allowed = (-np.log2(p) <= limit) | (p == p.max())
         assert allowed[token] and size == allowed.sum()
         limit -= 0.3 * (-np.log2(p[token] / p[allowed].sum()) - 2.5)

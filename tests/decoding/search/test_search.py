@@ -15,12 +15,12 @@ from scipy.special import log_softmax, softmax
 import decoding
 import lm
 from decoding import DecodingError, StrategyError, generate, parse
-from decoding.engine import cache
-from tests.decoding.markov import LookaheadMarkov, Markov, random_markov
+from tests.decoding.engines import decoded
+from tests.decoding.markov import Markov, random_markov
 
 MODEL, DRAFT = random_markov(4, seed=3), random_markov(4, seed=5)
-LOGITS, EOS = np.asarray(MODEL.logits, float), 3
-TARGET, HELPERS = LookaheadMarkov(MODEL.logits), {"draft": LookaheadMarkov(DRAFT.logits)}
+LOGITS, EOS = np.asarray(MODEL.table, float), 3
+TARGET, HELPERS = Markov(MODEL.table), {"draft": Markov(DRAFT.table)}
 
 
 def enumerate_texts(start, length, distribution=lambda text: softmax(LOGITS[text[-1]])):
@@ -56,6 +56,17 @@ def test_a_wide_beam_finds_the_optimum_and_its_length_counts_generated_tokens_on
     assert len({len(row.tokens) for row in rows}) > 1
 
 
+@pytest.mark.parametrize("method", ["beam(2)", "stochastic_beam(40)"])
+def test_a_stop_ends_a_beam_so_that_texts_compete_up_to_it(method):
+    """Up to its stop, the text [2] has 0.5. Whatever followed it would leave it behind [1, 1, 1], which has 0.4."""
+    model = Markov(jnp.log(jnp.array([[0.1, 0.4, 0.5], [1e-9, 1, 1e-9], [0.3, 0.3, 0.4]])))
+    (row,) = decoded(
+        model, [[0]], method, max_new_tokens=3, stop=lambda _, ids, *rest: len(ids) if ids[-1] == 2 else None
+    )
+    assert (row.tokens.tolist(), row.finish_reason) == ([2], "stop")
+    assert decoded(model, [[0]], method, max_new_tokens=3)[0].tokens.tolist() == [1, 1, 1]
+
+
 def test_a_beam_goes_on_while_a_longer_text_could_still_win():
     """Ending at once scores log 0.6 = -0.5. Going on costs log 0.4 = -0.9 once, which eight tokens share."""
     model = Markov(np.log(np.float32([[1e-9, 0.4, 0.6], [1e-9, 1, 1e-9], [0.3, 0.3, 0.4]])))
@@ -63,8 +74,7 @@ def test_a_beam_goes_on_while_a_longer_text_could_still_win():
     assert (short.tokens.tolist(), long.tokens.tolist()) == ([2], [1] * 8)
 
 
-def test_a_beam_of_one_is_greedy_and_rules_see_each_beams_own_text(monkeypatch):
-    monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 1)
+def test_a_beam_of_one_is_greedy_and_rules_see_each_beams_own_text():
     strategies = ["greedy", "beam(1)", "no_repeat_ngram(2) | beam(5)"]
     greedy, narrow, wide = generate(random_markov(9), [[0]], strategies, max_new_tokens=30)
     assert narrow.tokens.tolist() == greedy.tokens.tolist()
@@ -114,14 +124,14 @@ def test_speculative_sampling_keeps_the_targets_distribution_under_a_chain_that_
 
 def test_proposals_are_accepted_as_often_as_the_two_distributions_overlap():
     rows = generate(TARGET, [[0]], "speculative('draft')", max_new_tokens=2, samples=4000, helpers=HELPERS)
-    overlap = np.minimum(softmax(LOGITS, axis=1), softmax(np.asarray(DRAFT.logits), axis=1)).sum(axis=1)
+    overlap = np.minimum(softmax(LOGITS, axis=1), softmax(np.asarray(DRAFT.table), axis=1)).sum(axis=1)
     assert {row.accepted[0] for row in rows} == {-1}
     assert stats.binomtest(sum(int(row.accepted[1]) for row in rows), 4000, softmax(LOGITS[0]) @ overlap).pvalue > 0.01
 
 
 def test_contrastive_decoding_at_a_temperature_samples_its_scores():
     def distribution(text):
-        expert, amateur = log_softmax(LOGITS[text[-1]]), log_softmax(np.asarray(DRAFT.logits[text[-1]], float))
+        expert, amateur = log_softmax(LOGITS[text[-1]]), log_softmax(np.asarray(DRAFT.table[text[-1]], float))
         return softmax(np.where(expert >= expert.max() + np.log(0.05), (1.9 * expert - 0.9 * amateur) / 2, -np.inf))
 
     strategy = "contrastive_decoding('draft', alpha=0.05, beta=0.9, temperature=2)"
@@ -136,7 +146,7 @@ def test_contrastive_decoding_at_a_temperature_samples_its_scores():
 )
 def test_nan_logits_are_an_error(method):
     with pytest.raises(DecodingError, match="model's logits hold NaN"):
-        generate(LookaheadMarkov(MODEL.logits.at[0, 1].set(np.nan)), [[0]], method, max_new_tokens=3, helpers=HELPERS)
+        generate(Markov(MODEL.table.at[0, 1].set(np.nan)), [[0]], method, max_new_tokens=3, helpers=HELPERS)
 
 
 @pytest.mark.parametrize(
@@ -166,11 +176,9 @@ def test_labels_leave_defaults_out_and_parse_back():
     assert list(parse(cell.label)) == [cell]
 
 
-def test_a_missing_helper_or_protocol_is_named():
+def test_a_missing_helper_is_named():
     with pytest.raises(DecodingError, match="'other' among the helpers"):
         generate(TARGET, [[0]], "speculative('other')", max_new_tokens=2)
-    with pytest.raises(DecodingError, match="LookaheadModel"):
-        generate(MODEL, [[0]], "contrastive_search(2, 0.5)", max_new_tokens=2)
 
 
 def test_accelerators_way_of_moving_beams_gives_the_same_text(tiny_gpt2, pose_as):
@@ -224,7 +232,7 @@ class _Ban(decoding.Rule):
 
 @pytest.mark.parametrize("search", ["beam(2)", "contrastive_search(2, 0.5)", "speculative('draft')"])
 def test_cells_whose_bound_rules_differ_in_shape_each_keep_their_own(search):
-    model = LookaheadMarkov(jnp.tile(-3.0 * jnp.arange(9.0), (9, 1)))
+    model = Markov(jnp.tile(-3.0 * jnp.arange(9.0), (9, 1)))
     cells = decoding.Term(BanFirst)([1, 6]) | decoding.parse(search)
     first, second = decoding.generate(model, [[0]], cells, max_new_tokens=6, helpers={"draft": model})
     assert 1 <= first.tokens.min() < 6 <= second.tokens.min()

@@ -49,10 +49,6 @@ def test_a_selection_is_brute_force_on_plain_samples(n, utility):
     assert len(chosen) == 12 and len(set(winners)) > 2
 
 
-def test_candidates_are_drawn_in_even_parts_of_at_most_64():
-    assert [parse(f"best_of({n})")[0].search.cost for n in (5, 64, 70, 1000)] == [5, 64, 35, 63]
-
-
 class Broken(Utility):
     def __call__(self, candidate, reference):
         return float("nan")

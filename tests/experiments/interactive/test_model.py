@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from decoding import Rule, Term, keep, top_k
-from decoding.engine import scan
+from decoding.paging.scheduler import Scheduler
 from experiments import ExperimentError, Model
 from tests.experiments.runs import DOCUMENTS, go, rows
 from tests.tiny import EOS, byte_tokenizer, gpt2_tensors, write_gpt2
@@ -60,8 +60,8 @@ def test_streamed_pieces_join_to_the_whole_and_stops_span_tokens(model, stop, te
 
 
 def test_a_stream_yields_before_the_text_is_done(model, monkeypatch):
-    calls, advance = [], scan.advance
-    monkeypatch.setattr(scan, "advance", lambda *a: calls.append(1) or advance(*a))
+    calls, advance = [], Scheduler.settle
+    monkeypatch.setattr(Scheduler, "settle", lambda *a: calls.append(1) or advance(*a))
     assert next(model.stream("go", Term(Recite)(SCRIPT), max_new_tokens=40)) == "H"
     assert len(calls) == 1
 

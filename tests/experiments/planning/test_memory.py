@@ -13,7 +13,7 @@ from experiments import ExperimentError, Model, load_config
 from experiments.workflows.dry_run import dry_run
 from tests.experiments.runs import go, rows
 from tests.lm.parity import SMALL, reference_greedy, write_reference
-from tests.tiny import byte_tokenizer
+from tests.tiny import byte_tokenizer, gpt2_tensors, write_gpt2
 
 # A child's `ru_maxrss` starts at its parent's size, and this count at nothing.
 PEAK_OF_A_RUN = """
@@ -65,9 +65,9 @@ def memory_of(monkeypatch):
         (
             1e7,
             ["samples=900", "batch_size=5000"],
-            r"a batch of 2,700 rows needs .* lower batch_size, or set it to auto",
+            r"decoding up to 5,000 rows at once needs .* lower batch_size, or set it to auto",
         ),
-        (1e7, ["strategies=beam(4000)"], r"lower max_new_tokens; .* or leave out beam\(4000\)"),
+        (1e7, ["strategies=beam(4000)"], r"shorten the longest prompts, .* or leave out beam\(4000\)"),
         (4e5, [], r"scoring 22 tokens under .* needs .* shorten the longest texts"),
     ],
 )
@@ -92,9 +92,20 @@ def test_a_finished_run_opens_on_a_machine_that_could_not_have_made_it(study, me
     assert go().metrics.equals(metrics)
 
 
-def test_auto_takes_batches_that_fit_and_fill_the_memory(study, memory_of):
-    memory_of(12e6)
-    config = load_config(study, ["batch_size=auto", "samples=900", "max_new_tokens=100"])
-    most = int(re.search(r"of up to (\d+) rows", "\n".join(dry_run(config, "out")))[1])
-    cache_of_a_row = 2 * 2 * 16 * 4 * 100  # keys and values, layers, channels, bytes, tokens
-    assert 12e6 / 4 < most * cache_of_a_row < 12e6
+def test_auto_takes_a_pool_that_fits_and_fills_the_memory(study, memory_of):
+    write_gpt2(Path("long"), gpt2_tensors(context=20_000), n_positions=20_000)
+    memory_of(2e8)
+    settings = "model=long", "data.prompt_tokens=null", "batch_size=auto", "samples=50", "max_new_tokens=10000"
+    assert 0.1 < planned_gigabytes(study, *settings) < 0.2  # a rectangle of 320 such rows would take 0.8
+
+
+def test_a_row_that_cannot_fit_is_refused_with_the_cap_that_would(study, memory_of):
+    write_gpt2(Path("long"), gpt2_tensors(context=200_000), n_positions=200_000)
+    memory_of(3e7)
+    settings = "model=long", "data.prompt_tokens=null", "data.limit=1", "strategies=greedy", "metrics=[length]"
+    with pytest.raises(ExperimentError, match="lower max_new_tokens to") as refusal:
+        go(*settings, "max_new_tokens=150000")
+    cap = int(re.search(r"max_new_tokens to ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert planned_gigabytes(study, *settings, f"max_new_tokens={cap}") == 0.03
+    with pytest.raises(ExperimentError, match="lower max_new_tokens to"):
+        planned_gigabytes(study, *settings, f"max_new_tokens={cap + 1}")

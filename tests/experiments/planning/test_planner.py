@@ -1,38 +1,33 @@
 import itertools
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from decoding import parse
-from experiments.planning.batches import plan_blocks, row_keys
+from experiments.planning.planner import Work
+from experiments.planning.shards import Shard
 from experiments.prompts.prompt import Prompt
 
 CELLS = parse(["top_k([1, 2])", "greedy", "top_k(3)"])
 
 
-@given(st.lists(st.integers(1, 300), min_size=1, max_size=12), st.integers(1, 3), st.integers(1, 30), st.data())
-def test_every_missing_row_is_planned_once_and_each_prompt_prefilled_once(lengths, samples, batch_size, data):
-    prompts = [Prompt(3 * i, [0] * length, None) for i, length in enumerate(lengths)]
-    rows = list(itertools.product([cell.label for cell in CELLS], [p.prompt_id for p in prompts], range(samples)))
-    stored = data.draw(st.sets(st.sampled_from(rows)))
-    blocks = plan_blocks(prompts, CELLS, samples, batch_size, stored)
-    planned = [key for block in blocks for batch in block.batches for key in row_keys(block.prompts, batch)]
-    assert sorted(planned) == sorted(set(rows) - stored)
-    prefilled = [prompt.prompt_id for block in blocks for prompt in block.prompts]
-    assert len(prefilled) == len(set(prefilled))
-    for block in blocks:
-        assert all(block.shape[0] * len(batch) <= batch_size for batch in block.batches)
-        assert len(block.prompts) <= block.shape[0] and all(len(p.tokens) <= block.shape[1] for p in block.prompts)
+def planned(prompts, samples, stored, shard):
+    models = SimpleNamespace(cells=CELLS, settings=SimpleNamespace(samples=samples))
+    arm = SimpleNamespace(models=models, prompts=[Prompt(3 * n, [0], None) for n in range(prompts)], has_humans=False)
+    requests = Work.of(arm, stored, shard).requests
+    assert len({request.prompt_id for request in requests}) == len(requests)
+    return [(cell.label, request.prompt_id, sample) for request in requests for cell, sample in request.copies]
 
 
-def test_a_last_partial_batch_keeps_the_shape_of_the_others():
-    blocks = plan_blocks([Prompt(i, [0] * 40, None) for i in range(7)], parse("greedy"), 1, 4, set())
-    assert [(len(block.prompts), block.shape) for block in blocks] == [(4, (4, 40)), (3, (4, 40))]
+@given(st.integers(1, 12), st.integers(1, 40), st.integers(1, 4), st.data())
+def test_each_missing_row_goes_to_one_shard_however_far_the_others_are(prompts, samples, total, data):
+    rows = list(itertools.product([cell.label for cell in CELLS], range(0, 3 * prompts, 3), range(samples)))
+    stored, shards = data.draw(st.sets(st.sampled_from(rows))), [Shard(number, total) for number in range(total)]
+    assert sorted(row for shard in shards for row in planned(prompts, samples, (), shard)) == sorted(rows)
+    for shard in shards:
+        assert set(planned(prompts, samples, stored, shard)) == set(planned(prompts, samples, (), shard)) - stored
 
 
-def test_on_cpu_a_large_block_is_planned_as_two_halves_of_one_shape(pose_as):
-    pose_as("cpu")
-    prompts = [Prompt(i, [0] * 40, None) for i in range(7)]
-    (small,), (large,) = (plan_blocks(prompts, parse("greedy"), samples, 320, set()) for samples in (4, 5))
-    assert [part.shape for part in small.parts] == [(7, 40)]
-    assert [(len(part.prompts), part.shape) for part in large.parts] == [(4, (4, 40)), (3, (4, 40))]
+def test_the_samples_of_a_single_prompt_are_shared_out():
+    assert [len(planned(1, 64, (), Shard(number, 4))) for number in range(4)] == [64] * 4

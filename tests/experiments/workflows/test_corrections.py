@@ -50,3 +50,13 @@ def test_rows_from_before_a_correction_are_stale_only_if_it_changes_them(is_in_a
             go(*settings)
     else:
         assert go(*settings).new_rows == 0
+
+
+def test_beams_that_ran_past_their_stop_strings_are_stale():
+    go(*(settings := ("strategies=[greedy, beam(2)]", "stop=[e]", "metrics=[length]")))
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    for recipe in manifest["recipes"].values():
+        recipe.pop("stops_end_beams", None)
+    Path("out/manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(ExperimentError, match=r"(?s)ran on past a stop string.*--redo.*beam"):
+        go(*settings)

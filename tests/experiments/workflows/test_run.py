@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from decoding.engine import scan
+from decoding.paging.scheduler import Scheduler
 from experiments import ExperimentError
 from tests.experiments.runs import DOCUMENTS, KEY, contents, go, rows
 from tests.tiny import gpt2_tensors, write_gpt2
@@ -37,13 +37,23 @@ def test_text_leaves_out_the_end_of_sequence_id_and_sampling_defaults_do_not_lea
     assert set(np.concatenate(stored.kept_size.tolist())) == {257}
 
 
-def test_another_batch_size_draws_the_same_random_numbers(study, monkeypatch):
-    go()
-    prefilled, prefill = [], scan.prefill
-    monkeypatch.setattr(scan, "prefill", lambda model, *rest: prefilled.extend(rest[0]) or prefill(model, *rest))
-    go("batch_size=2", out="small")
-    assert rows("small").text.tolist() == rows().text.tolist()
-    assert len(prefilled) == 7
+def test_another_batch_size_gives_the_same_rows(study):
+    go("samples=5")
+    for size in (2, 200):
+        go("samples=5", f"batch_size={size}", out=f"of-{size}")
+        pd.testing.assert_frame_equal(rows(f"of-{size}"), rows(), rtol=1e-5)
+
+
+def test_under_a_higher_cap_rows_go_on_where_they_were_cut_off(study, monkeypatch):
+    strategies = "strategies=[greedy, top_p(0.9), mirostat(3), guidance(2)]"
+    go(strategies)
+    steps, settle = [], Scheduler.settle
+    monkeypatch.setattr(Scheduler, "settle", lambda *given: steps.append(1) or settle(*given))
+    go(strategies, "max_new_tokens=13", "batch_size=30")
+    assert 3 <= len(steps) < 13
+    go(strategies, "max_new_tokens=13", out="fresh")
+    went_on, fresh = (rows(name).query("strategy != 'human'") for name in ("out", "fresh"))
+    pd.testing.assert_frame_equal(went_on, fresh, rtol=1e-4)
 
 
 def test_extending_generates_only_what_is_new_and_shrinking_loses_nothing(study):
@@ -99,7 +109,7 @@ def test_a_change_that_makes_rows_stale_is_refused_and_touches_nothing(study, ch
     assert contents("out") == before
 
 
-def test_a_row_is_stored_once_where_two_plans_overlap(study):
+def test_a_row_is_stored_once_after_runs_of_other_sizes(study):
     """An interrupted run, then part of the rest at another batch size, and then the first config again."""
     go()
     for file in Path("out/generations").iterdir():

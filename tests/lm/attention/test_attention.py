@@ -1,28 +1,18 @@
-"""Attention and its caches, against a few lines of NumPy and against transformers."""
+"""Attention within whole sequences, against a few lines of NumPy."""
 
 import functools
-import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.special import softmax
 
-import decoding
 import lm
-from decoding.engine import cache as stages
-from decoding.engine import scan
 from lm.architecture import Layer
-from lm.attention import cache, sequences
-from lm.attention.cache import KeyValues
+from lm.attention import sequences
 from lm.devices import fused
 from lm.devices.placement import Placement
-from tests.lm.parity import SMALL, reference_logprobs, write_reference
-
-WINDOW = 5
 
 
 def random_heads(length, head_size, dtype):
@@ -43,7 +33,7 @@ def plain_attention(queries, keys, values, window=None):
 
 def attend(heads, window=None, fused_attention=False):
     placement = Placement(fused_attention=fused_attention)
-    return sequences.over_sequence(*heads, Layer(window=window), placement=placement)[0]
+    return sequences.over_sequence(*heads, Layer(window=window), placement=placement)
 
 
 @pytest.mark.parametrize("window", [None, 1, 100, 300, 900])
@@ -93,64 +83,3 @@ def test_one_setting_picks_the_path_and_a_wrong_one_is_refused(monkeypatch, pose
     monkeypatch.setenv("DECODELAB_ATTENTION", "fused")
     with pytest.raises(lm.ModelError, match="is fused, but too old"):
         Placement()
-
-
-@settings(max_examples=60)
-@given(st.sampled_from([5, 20, 24]), st.integers(0, 70), st.data())
-def test_rows_get_their_sources_tokens_and_sources_stay(slots, end, data):
-    end = end if slots % cache.PAGE == 0 else min(end, slots)  # only a window's slots are written twice
-    sources = np.array([0, 1, *data.draw(st.lists(st.integers(0, 1), min_size=3, max_size=3))])
-    starts = np.array([end, end, *data.draw(st.lists(st.integers(0, end), min_size=3, max_size=3))])
-    values = np.arange(5 * 2 * slots * 3, dtype=np.float32).reshape(5, 2, slots, 3)
-    (copied,) = jax.jit(cache.copy_rows)((KeyValues(values.swapaxes(2, 3), values),), sources, starts, end)
-    np.testing.assert_array_equal(copied.keys.swapaxes(2, 3), copied.values)
-    np.testing.assert_array_equal(copied.values[:2], values[:2])
-    for row, (source, start) in enumerate(zip(sources, starts, strict=True)):
-        wanted = np.arange(start, end) % slots
-        np.testing.assert_array_equal(np.array(copied.values)[row][:, wanted], values[source][:, wanted])
-
-
-@pytest.mark.parametrize(
-    ("strategy", "dtype"),
-    [("beam(3)", "bfloat16"), ("contrastive_search(3, 0.5)", "float32"), ("speculative('itself')", "float32")],
-)
-def test_a_cpu_updates_the_cache_in_place(tiny_gpt2, monkeypatch, strategy, dtype):
-    if jax.default_backend() != "cpu":
-        pytest.skip("benchmarks.h100 reads a GPU's programs")
-    model, advance, programs = lm.Checkpoint(str(tiny_gpt2)).load(dtype), scan.advance, []
-    monkeypatch.setattr(scan, "advance", lambda *a: programs.append(advance.lower(*a).compile()) or advance(*a))
-    decoding.generate(model, [[1]] * 7, strategy, max_new_tokens=24, helpers={"itself": model})
-    keys = programs[0].out_info[0].caches[0][0].keys
-    shape = re.escape(f"[{','.join(map(str, keys.shape))}]")
-    text = programs[0].as_text()
-    assert re.search(rf"{shape}\S* (scatter|dynamic-update-slice)\(", text) and not re.search(
-        rf"{shape}\S* copy\(", text
-    )
-
-
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_a_layer_with_a_window_keeps_only_that_under_every_method(
-    transformers, tmp_path, monkeypatch, pose_as, backend
-):
-    layers = {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1}
-    reference = write_reference(transformers, tmp_path / "model", "qwen2", SMALL | layers)
-    write_reference(transformers, tmp_path / "draft", "qwen2", SMALL | layers, noise=0.18)
-    model, draft = (lm.Checkpoint(str(tmp_path / name)).load("float32") for name in ("model", "draft"))
-    pose_as(backend)
-    monkeypatch.setattr(stages, "_TOKENS_PER_STAGE", 60)
-    advance, slots = scan.advance, []
-
-    def watched(batch, state, *rest):
-        slots.append([own.slots for own in (*batch.models[0].prefix.layers, *state.caches[0])])
-        return advance(batch, state, *rest)
-
-    monkeypatch.setattr(scan, "advance", watched)
-    prompts = [list(range(100, 140)), [7, 8]]
-    strategies = ["sample", "beam(3)", "contrastive_search(3, 0.6)", "speculative('draft', lookahead=9)"]
-    for row in decoding.generate(model, prompts, strategies, max_new_tokens=60, helpers={"draft": draft}):
-        expected = reference_logprobs(reference, prompts[row.prompt_id], row.tokens.tolist())
-        np.testing.assert_allclose(
-            row.logprobs, expected[np.arange(60), row.tokens], atol=1e-4, err_msg=str(row.strategy)
-        )
-    whole_prompt, end_of_prompt, all_tokens, last_tokens = np.max(slots, axis=0)
-    assert (whole_prompt, end_of_prompt) == (40, WINDOW) and last_tokens <= 16 and all_tokens >= 60

@@ -123,7 +123,7 @@ def test_long_rope_changes_for_the_whole_text_when_that_grows_long(transformers,
             assert tokens == reference_greedy(reference, prompt, new)
             whole = reference_logprobs(reference, prompt, tokens)[np.arange(new), tokens]
             np.testing.assert_allclose(scored.logprobs, whole, atol=1e-4)
-    assert model.for_lengths(3, 16).empty_prefix(1, 3).layers[0].keys.shape[1] == GROUPED["num_key_value_heads"]
+    assert model.for_lengths(3, 16).new_pages(0, 1, 3).keys.shape[1] == GROUPED["num_key_value_heads"]
 
 
 def test_the_text_part_of_a_multimodal_gemma_matches_and_exports(transformers, tmp_path):

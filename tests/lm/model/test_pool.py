@@ -1,81 +1,38 @@
-"""Rows that are sampled over a pool of pages, against transformers and against a rectangle."""
+"""Texts that are decoded over a pool of pages, against transformers."""
 
-import dataclasses
+import re
 
 import jax
 import numpy as np
 import pytest
 
-import decoding
 import lm
-from decoding.engine import decoder
-from decoding.engine.generation import Copy
-from decoding.engine.prompts import Prompts
-from tests.experiments.runs import go, rows
+from decoding.batching.reader import Reader
+from decoding.engine.plan import Room
+from decoding.paging.scheduler import Scheduler
+from lm.model import transformer
+from tests.decoding.engines import decoded
 from tests.lm.families.test_families import CONFIGS, GROUPED, LONG_ROPE, SIZES
-from tests.lm.parity import SMALL, write_reference
+from tests.lm.parity import SMALL, reference_logprobs, write_reference
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU samples over a pool")
+pytestmark = pytest.mark.usefixtures("small_pages")
 OPENING = list(range(100, 170))
 FAMILIES = {name: CONFIGS[name] for name in ("gpt2-untied", "llama3")}
 FAMILIES["long-rope"] = "phi3", GROUPED | {"rope_scaling": LONG_ROPE, "original_max_position_embeddings": 16}
-PROMPTS = dict(enumerate([[5], [7, 8], [*OPENING, 1], [*OPENING, 2, 3], list(range(9))]))
+PROMPTS = [[5], [7, 8], [*OPENING, 1], [*OPENING, 2, 3], list(range(9))]
+WINDOW_IN_ONE_LAYER = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
 
 
-@pytest.fixture
-def use_pool(monkeypatch):
-    """From the call on, under any cap and with small pages. It returns the schedulers that are then made."""
-
-    def start():
-        made, make = [], decoder.Scheduler
-        monkeypatch.setattr(decoder, "LONGEST_RECTANGLE", 0)
-        monkeypatch.setattr(decoder, "PAGE_SIZE", 4)
-        monkeypatch.setattr("decoding.paging.view._SLOTS_IN_A_RUN", 16)
-        monkeypatch.setattr(decoder, "Scheduler", lambda *given, **more: made.append(make(*given, **more)) or made[-1])
-        return made
-
-    return start
-
-
-def decoded(model, strategies, samples=1, prompts=PROMPTS, **settings):
-    engine = decoder.Decoder(
-        model=model,
-        vocabulary=decoding.Vocabulary(260),
-        helpers={"other": model},
-        max_new_tokens=20,
-        seed=1,
-        eos_ids=range(12),
-    )
-    copies = [Copy(cell, sample) for cell in decoding.parse(strategies) for sample in range(samples)]
-    return dataclasses.replace(engine, **settings).decode(Prompts(prompts), copies)
-
-
-def assert_same(found, expected):
-    for row, other in zip(found, expected, strict=True):
-        assert (row.prompt_id, row.strategy, row.sample) == (other.prompt_id, other.strategy, other.sample)
-        assert (row.tokens.tolist(), row.finish_reason, row.cost) == (
-            other.tokens.tolist(),
-            other.finish_reason,
-            other.cost,
-        )
-        np.testing.assert_allclose(row.sampler_logprobs, other.sampler_logprobs, atol=2e-3)
-
-
-@pytest.fixture
-def model(transformers, tmp_path):
-    write_reference(transformers, tmp_path, "llama", SMALL)
-    return lm.Checkpoint(str(tmp_path)).load("float32")
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_log_probabilities_are_those_of_transformers(transformers, tmp_path, use_pool, name):
+@pytest.mark.parametrize(("name", "backend"), [*((name, "cpu") for name in FAMILIES), ("long-rope", "gpu")])
+def test_log_probabilities_are_those_of_transformers(transformers, tmp_path, pose_as, name, backend):
     import torch
 
     kind, settings = FAMILIES[name]
     reference = write_reference(transformers, tmp_path, kind, SIZES | settings)
-    made = use_pool()
-    found = decoded(lm.Checkpoint(str(tmp_path)).load("float32"), "temperature([0.1, 0.2, 1.0])", samples=3)
-    assert made and {row.finish_reason for row in found} == {"eos", "length"}
+    model = lm.Checkpoint(str(tmp_path)).load("float32")
+    pose_as(backend)
+    found = decoded(model, PROMPTS, "temperature([0.1, 0.2, 1.0])", samples=3, eos_ids=range(12))
+    assert {row.finish_reason for row in found} == {"eos", "length"}
     for row in found[::4]:
         prompt, tokens = PROMPTS[row.prompt_id], row.tokens.tolist()
         # One token at a time, since long RoPE reads a text by its length.
@@ -84,28 +41,58 @@ def test_log_probabilities_are_those_of_transformers(transformers, tmp_path, use
         np.testing.assert_allclose(row.logprobs, expected, atol=2e-4)
 
 
-@pytest.mark.parametrize(
-    "strategies",
-    [
-        ["mirostat(3.0, 0.1)", "repetition_penalty([1.2, 2.0]) | greedy"],
-        ["guidance([1.5, 3.0]) | dola((1,))"],
-        ["contrastive_decoding('other', temperature=1.0)"],
-    ],
-)
-def test_a_pool_with_room_and_one_that_evicts_give_the_rows_of_a_rectangle(model, use_pool, strategies):
-    def stop(prompt, tokens, seen, fewest):
-        return next((count for count, token in enumerate(tokens, 1) if token > 250), None)
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_a_layer_with_a_window_keeps_only_that_under_every_method(
+    transformers, tmp_path, monkeypatch, pose_as, backend
+):
+    reference = write_reference(transformers, tmp_path / "model", "qwen2", SMALL | WINDOW_IN_ONE_LAYER)
+    write_reference(transformers, tmp_path / "draft", "qwen2", SMALL | WINDOW_IN_ONE_LAYER, noise=0.18)
+    model, draft = (lm.Checkpoint(str(tmp_path / name)).load("float32") for name in ("model", "draft"))
+    pose_as(backend)
+    settle, used = Scheduler.settle, []
+    monkeypatch.setattr(
+        Scheduler, "settle", lambda own, of: used.append([p.used for p in own.pools]) or settle(own, of)
+    )
+    prompts = [list(range(100, 140)), [7, 8]]
+    for strategy in ["sample", "beam(3)", "contrastive_search(3, 0.6)", "speculative('draft', lookahead=5)"]:
+        for row in decoded(model, prompts, strategy, max_new_tokens=60, helpers={"draft": draft}, room=Room(steps=4)):
+            expected = reference_logprobs(reference, prompts[row.prompt_id], row.tokens.tolist())
+            np.testing.assert_allclose(row.logprobs, expected[np.arange(60), row.tokens], atol=1e-4, err_msg=strategy)
+        whole, window = used[-1]
+        assert window <= 12 and whole >= 16
 
-    prompts = {number: [number + 1] * (number + 1) for number in range(4)}
-    expected, made = decoded(model, strategies, 2, prompts, stop=stop, eos_ids=[0]), use_pool()
-    for pool_bytes in (2**30, 0):
-        assert_same(decoded(model, strategies, 2, prompts, stop=stop, eos_ids=[0], pool_bytes=pool_bytes), expected)
-    assert made[1].evictions > 0 == made[0].evictions
+
+@pytest.mark.hub
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator's rounding depends on the shapes")
+def test_on_cpu_a_rows_numbers_are_the_very_same_among_few_rows_and_after_an_eviction(monkeypatch):
+    monkeypatch.undo()  # the pages have their real size
+    model, (make, schedulers) = lm.Checkpoint("distilbert/distilgpt2").load("float32"), (Scheduler.__init__, [])
+    monkeypatch.setattr(Scheduler, "__init__", lambda own, *given: schedulers.append(own) or make(own, *given))
+    many = decoded(model, PROMPTS, "sample", 14, max_new_tokens=36)
+    few = decoded(model, PROMPTS, "sample", 1, max_new_tokens=36, room=Room(pool_bytes=0))
+    assert [row.logprobs.tobytes() for row in many[::14]] == [row.logprobs.tobytes() for row in few]
+    assert schedulers[1].evictions > 0 == schedulers[0].evictions
 
 
-def test_a_run_over_a_pool_stores_the_rows_of_a_rectangle(study, use_pool):
-    go("stop=[e]", "samples=2")
-    made = use_pool()
-    go("stop=[e]", "samples=2", out="pooled")
-    assert made and rows("pooled")[["text", "finish_reason", "cost"]].equals(rows()[["text", "finish_reason", "cost"]])
-    assert rows("pooled").kept_size.map(str).equals(rows().kept_size.map(str))
+def test_a_common_opening_is_read_once(tiny_gpt2, monkeypatch):
+    store, read = Reader.store, []
+    monkeypatch.setattr(Reader, "store", lambda own, ids, view: read.extend(np.ravel(ids)) or store(own, ids, view))
+    monkeypatch.setattr("decoding.engine.loop.scan.advance", None)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    decoded(lm.Checkpoint(str(tiny_gpt2)).load("float32"), PROMPTS, "sample", 5, max_new_tokens=1)
+    assert read.count(OPENING[0]) == read.count(OPENING[67]) == 1
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="benchmarks.h100 reads a GPU's programs")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cpu_updates_the_pool_in_place(tiny_gpt2, monkeypatch, dtype):
+    attend, programs = transformer.over_pages, []
+    monkeypatch.setattr(transformer, "over_pages", lambda *a: programs.append(attend.lower(*a)) or attend(*a))
+    decoded(lm.Checkpoint(str(tiny_gpt2)).load(dtype), [[1]] * 7, "sample", max_new_tokens=9)
+    shape, text = (
+        re.escape(str(list(programs[-1].out_info[1].keys.shape)).replace(" ", "")),
+        programs[-1].compile().as_text(),
+    )
+    assert re.search(rf"{shape}\S* (scatter|dynamic-update-slice)\(", text) and not re.search(
+        rf"{shape}\S* (copy|convert)\(", text
+    )

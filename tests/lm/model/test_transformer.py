@@ -5,10 +5,7 @@ from scipy.special import log_softmax
 
 import decoding
 import lm
-from decoding.engine import cache
-from decoding.engine.prompts import Prompts
 from lm import scoring
-from lm.model import transformer
 from tests.tiny import CONTEXT
 
 PROMPTS = [[5], [9, 8, 7, 6, 5, 4, 3, 2, 1], [200, 100, 50], [7] * 70, [1, 2]]
@@ -26,9 +23,7 @@ def plain_logprobs(model, prompt, tokens):
     return log_softmax(np.asarray(logits, np.float64), axis=-1)[np.arange(len(prompt) - 1, len(text) - 1), tokens]
 
 
-def test_cached_decoding_of_a_ragged_batch_equals_the_plain_forward_pass(model, monkeypatch):
-    monkeypatch.setattr(cache, "_TOKENS_PER_STAGE", 200)
-    monkeypatch.setattr(transformer, "TOKENS_PER_PASS", 200)
+def test_cached_decoding_of_a_ragged_batch_equals_the_plain_forward_pass(model):
     for row in decoding.generate(model, PROMPTS, "sample", max_new_tokens=CONTEXT - 70, samples=2):
         np.testing.assert_allclose(row.logprobs, plain_logprobs(model, PROMPTS[row.prompt_id], row.tokens), atol=1e-4)
 
@@ -52,9 +47,9 @@ def test_unscorable_text_is_refused(model, prompt, continuation, message):
 
 def test_bfloat16_halves_weights_and_cache_but_logits_stay_float32(tiny_gpt2, model):
     half = lm.Checkpoint(str(tiny_gpt2)).load("bfloat16")
-    prefilled = Prompts(dict(enumerate(PROMPTS))).read_by(half, 8)
-    assert {leaf.dtype.itemsize for leaf in jax.tree.leaves((half, half.new_cache(prefilled.prefix, 1, 8)))} == {2}
-    assert (prefilled.logits != prefilled.logits.astype("bfloat16")).mean() > 0.99
+    assert {leaf.dtype.itemsize for leaf in jax.tree.leaves((half, half.new_pages(0, 1, 8)))} == {2}
+    logits = half(np.array(PROMPTS[1:2]))
+    assert (logits != logits.astype("bfloat16")).mean() > 0.99
     for row in decoding.generate(half, PROMPTS, "sample", max_new_tokens=8):
         np.testing.assert_allclose(row.logprobs, plain_logprobs(model, PROMPTS[row.prompt_id], row.tokens), atol=0.2)
 
