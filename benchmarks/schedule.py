@@ -38,7 +38,7 @@ class Model(NamedTuple):
     """Of one query with one key and value."""
     vocabulary: int
     pool_bytes: float
-    """What `batch_size: auto` leaves for the pool, rounded down."""
+    """About a tenth less than `batch_size: auto` leaves for the pool."""
 
     def reading(self, tokens: int, pairs: int) -> float:
         return max(2 * self.weights / BYTES_A_SECOND, (2 * self.weights * tokens + pairs * self.pair_flops) / FLOPS)

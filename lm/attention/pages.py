@@ -56,12 +56,12 @@ class _Queries(NamedTuple):
         positions, places = self.positions[:, None, :, None], self.places[:, None, :, None]
         held = starts.reshape(-1, 1, 1, 1) + lax.broadcast_to_rank(jnp.arange(keys.shape[3]), 4)
         is_earlier = (held < positions) & (held > positions - self.window) if self.window else held < positions
-        scores = soft_cap(contract("ahrd,ahds->ahrs", self.vectors, keys), self.cap)
+        scores = soft_cap(_times(self.vectors, keys), self.cap)
         scores = jnp.where(is_earlier | (held == places), scores, MASKED)
         top = jnp.maximum(least_top, scores.max(axis=-1, keepdims=True))
         weights = jnp.exp(scores - top)
         total = weights if jax.default_backend() == "cpu" else summed(weights)
-        return _Part(top, total, contract("ahrs,ahsd->ahrd", weights, values))
+        return _Part(top, total, _times(weights, values))
 
 
 def stored_dtype(dtype: Any) -> Any:
@@ -143,6 +143,13 @@ def _spread(queries: _Queries, pages: Pages, spread: Any) -> _Part:
     merged = functools.reduce(jnp.add, (by * _taken(weighted, strand) for by, strand in strands)).sum(axis=1)
     # A row that is only padding has no pages, and its result must still be finite.
     return _Part(highest, jnp.maximum((scale * _taken(total, entries)).sum(axis=1), 1), merged)
+
+
+def _times(x: Float[Array, "rows h r i"], stored: Float[Array, "rows h i o"]) -> Float[Array, "rows h r o"]:
+    """An accelerator would make a sum of a single query's product, and transpose the pool for that."""
+    if x.shape[2] == 1 and jax.default_backend() != "cpu":
+        return lax.optimization_barrier(_times(jnp.pad(x, [(0, 0), (0, 0), (0, 1), (0, 0)]), stored))[:, :, :1]
+    return contract("ahri,ahio->ahro", x, stored)
 
 
 def _by_reader(x: Float[Array, "visits h rq n"], readers: Int[Array, "visits r"]) -> Float[Array, "visits h r q n"]:

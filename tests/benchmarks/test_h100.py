@@ -22,6 +22,7 @@ from lm.model import transformer
 
 LAYERS = 2
 ONE_DEVICE = ["qwen3-8b-1024+4096", "qwen3-8b-prompt-16384", "qwen3-8b-scoring-5120", "qwen3-8b-beam-16"]
+ONE_DEVICE += ["gpt2-large-grid"]
 SEARCHES = ["qwen3-8b-contrastive", "qwen3-8b-speculative", "qwen3-8b-guidance", "qwen3-8b-dola", "qwen3-8b-regex"]
 FOUR_DEVICES = ["four-by-rows", "four-by-rows-scoring", "four-by-weights"]
 
@@ -46,7 +47,9 @@ def test_a_step_moves_little_more_than_weights_and_pages(cases, name):
     assert 0.6 <= cases[name]["traffic_ratio"] <= (1.35 if "4096" in name else 1.7)
 
 
-@pytest.mark.parametrize("name", ["qwen3-8b-1024+4096", "qwen3-8b-beam-16", *SEARCHES, "four-by-weights"])
+@pytest.mark.parametrize(
+    "name", ["qwen3-8b-1024+4096", "qwen3-8b-beam-16", "gpt2-large-grid", *SEARCHES, "four-by-weights"]
+)
 def test_no_method_copies_the_pool_or_sorts_the_vocabulary(cases, name):
     assert cases[name]["cache_copies"] == 0
     assert cases[name]["longest_sort"] < shapes.CONFIGS["qwen3-8b"]["vocab_size"] / 10
