@@ -5,18 +5,12 @@ from collections.abc import Callable, Sequence
 
 from decoding.batching.rows import Copy, Request
 from decoding.engine.generation import Generation
-from decoding.search.method import method_of
 from decoding.strategies.strategy import Strategy
 
 
 def candidates_of(copy: Copy) -> list[Copy]:
-    """Sample s of a selection over n draws takes the samples s * n to s * n + n - 1 of the chain before it.
-
-    Any other row is its own only candidate.
-    """
-    if not (count := method_of(copy.strategy).candidates):
-        return [copy]
-    chain = Strategy(copy.strategy.rules)
+    """Sample s of a selection over n draws takes the samples s * n to s * n + n - 1 of the chain before it."""
+    chain, count = Strategy(copy.strategy.rules), copy.strategy.search.candidates
     return [Copy(chain, copy.sample * count + number) for number in range(count)]
 
 
