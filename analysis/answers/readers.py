@@ -29,8 +29,14 @@ class AnswerKey(NamedTuple):
 
     @classmethod
     def of(cls, answer: Any, choices: Any = None) -> "AnswerKey":
-        """From the cells of a table, where each may be a list."""
-        return cls(as_texts(answer) or (str(answer),), as_texts(choices))
+        """From the cells of a table, where each may be a list.
+
+        A 0 or a 1 for each choice marks the right ones, as in TruthfulQA. Read as indices, it would name the first two.
+        """
+        answers, options = as_texts(answer) or (str(answer),), as_texts(choices)
+        if len(answers) == len(options) > 1 and "1" in answers and set(answers) <= {"0", "1"}:
+            answers = tuple(str(index) for index, mark in enumerate(answers) if mark == "1")
+        return cls(answers, options)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,12 +7,14 @@ import pandas as pd
 
 from analysis.errors import AnalysisError
 from analysis.keys import HUMAN, KEY
+from analysis.metrics.base.notation import name_in
 from analysis.metrics.catalogue import samples_used
 from analysis.runs.results import Results
 
 # The defaults: the first of each that was measured.
-_QUALITY = ("accuracy", "pass@1", "bleu", "chrf", "rouge_l", "coherence", "perplexity", "mauve")
+_QUALITY = ("accuracy", "pass@1", "bleu", "chrf", "rouge_l", "bertscore", "coherence", "perplexity", "mauve")
 _DIVERSITY = (
+    "semantic_diversity",
     *(f"self_bleu{n}" for n in (4, 3, 5, 2, 1)),
     *("sample_self_bleu4", "unique_samples", "diversity", "diversity_simctg"),
     *(f"distinct_{n}" for n in (2, 3, 4, 1)),
@@ -23,7 +25,7 @@ def axes(results: Results, quality: str | None, diversity: str | None) -> tuple[
     """The two measures, or None if one was neither given nor has a default among those measured."""
 
     def choose(given: str | None, defaults: Sequence[str]) -> str | None:
-        valued = set(results.estimates.dropna(subset="value")["metric"])
+        valued = set(map(name_in, results.estimates.dropna(subset="value")["metric"]))
         name = given or next((default for default in defaults if default in valued), None)
         if name is None:
             return None

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colors
 
-from analysis.figures.style import COLOURS, MARKERS
+from analysis.figures.style import COLOURS, HUMAN_LINE, MARKERS
 from analysis.keys import HUMAN
 from analysis.runs.results import Results
 
@@ -35,6 +35,9 @@ class Palette:
 
     def look(self, strategy: str) -> dict[str, Any]:
         return self._looks[strategy]
+
+    def line(self, cell: Any) -> dict[str, Any]:
+        return HUMAN_LINE | {"zorder": 3} if cell["strategy"] == HUMAN else self.look(cell["strategy"])
 
     def colour(self, strategy: str) -> str:
         return str(self._looks[strategy]["color"])

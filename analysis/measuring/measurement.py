@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 
 from analysis.answers.grader import NO_ANSWER, RIGHT, WRONG, Grader
 from analysis.answers.grading import Grading
@@ -16,14 +17,16 @@ from analysis.answers.readers import answer_keys
 from analysis.code.sandbox import TIME_LIMIT, Sandbox
 from analysis.errors import AnalysisError
 from analysis.keys import CELL, HUMAN, ROW
-from analysis.measuring.custom import CustomMetric, MetricFailed
 from analysis.metrics import code, forced
 from analysis.metrics.accuracy import graded, majority_at, pass_at
+from analysis.metrics.base.custom import CustomMetric, MetricFailed
 from analysis.metrics.base.metric import Metric
+from analysis.metrics.base.notation import name_in
 from analysis.metrics.base.texts import UNORDERED, Texts, usual_maximum
-from analysis.metrics.catalogue import FORCED, METRICS, find_metric, refuse_unreadable
+from analysis.metrics.catalogue import FORCED, METRICS, find_metrics, refuse_unreadable
 from analysis.runs.pairing import digest_of
 from analysis.runs.schema import METRIC_COLUMNS
+from analysis.scorers.scorer import release
 from analysis.statistics.estimate import RESAMPLING, Estimate, join_notes
 from analysis.statistics.intervals import interval
 
@@ -46,6 +49,10 @@ class Measurements(NamedTuple):
     texts: pd.DataFrame
     """One row a text, with a column for each metric that has per-text values."""
 
+    @classmethod
+    def joined(cls, parts: Iterable["Measurements"]) -> "Measurements":
+        return cls(*(pd.concat(tables, ignore_index=True) for tables in zip(*parts, strict=True)))
+
     @property
     def cells(self) -> pd.DataFrame:
         """The content of `metrics.csv`."""
@@ -63,39 +70,44 @@ def measure(
     python: str | None = None,
     sandbox: str | None = None,
     time_limit: float = TIME_LIMIT,
+    tokenizer: Tokenizer | None = None,
 ) -> Measurements:
     """Evaluate `metrics` on each cell of `generations`, a table with the columns of a run's `generations/`.
 
     Only the cell's key and the columns that the metrics read are required. Metrics of answers read `answer`, which for
     the grader `code` holds the tests. Those of overlap read `reference`, and MAUVE `features`. A column such as
     `logprobs:gpt2` holds the output of another model than the cell's. A prompt is known by `prompt_id`, or else by
-    `prompt`, or else by its position in its cell.
+    `prompt`, or else by its position in its cell. `tokenizer` places loops and thoughts among the tokens. A class among
+    the metrics may be followed by its name with arguments, which then stands for it.
     """
-    chosen = {}
-    for entry in metrics:
-        if isinstance(entry, str):
-            chosen[entry] = find_metric(entry)
-        else:
-            chosen[entry.name] = entry().describe()
+    entries = [metrics] if isinstance(metrics, str) else list(metrics)
+    classes = {entry.name: entry for entry in entries if not isinstance(entry, str)}
+    called = {name_in(entry) for entry in entries if isinstance(entry, str)}
+    names = [x if isinstance(x, str) else x.name for x in entries if isinstance(x, str) or x.name not in called]
+    chosen = find_metrics(names, classes)
+    for metric in chosen.values():
+        metric.check()
     name, custom = (grader.name, grader()) if isinstance(grader, type) else (grader, None)
     grading = Grading(answer_pattern, confidence, name, None, custom, Sandbox(sandbox, python, time_limit))
     refuse_unreadable(chosen, grading)
     if "answer" in generations and any("answer" in metric.reads for metric in chosen.values()):
         answered = generations.dropna(subset="answer")
         grading = settle(grading, dict(zip(answer_keys(answered), map("row {}".format, answered.index), strict=True)))
-    return measure_with(generations, chosen, grading, bleu_tokenizer)
+    try:
+        return measure_with(generations, chosen, Texts(pd.DataFrame(), None, grading, bleu_tokenizer, tokenizer))
+    finally:
+        release()
 
 
 def measure_with(
-    generations: pd.DataFrame,
-    metrics: Mapping[str, Metric],
-    grading: Grading,
-    bleu_tokenizer: str,
-    reward: Metric | None = None,
+    generations: pd.DataFrame, metrics: Mapping[str, Metric], blank: Texts, reward: Metric | None = None
 ) -> Measurements:
-    """`grading` is settled. A user's metric that fails has a note in place of its value, unless none has a value."""
+    """`blank` has no rows, and all else that a metric is given. Its grading is settled.
+
+    A user's metric that fails has a note in place of its value, unless none has a value.
+    """
     estimates, per_text, failures = [], [], []
-    for texts in _cells(generations, grading, bleu_tokenizer):
+    for texts in _cells(generations, blank):
         of_cell = []
         columns: dict[str, Any] = {}
         if reward:
@@ -180,14 +192,14 @@ def _has(texts: Texts, columns: Iterable[str]) -> bool:
 
 def _count_failures(texts: Texts, metrics: Mapping[str, Metric], verdicts: list[str] | None) -> dict[str, float]:
     """Either count can decide a comparison on a task. Open-ended text is meant to reach the cap."""
-    is_task = any(metric.reads[:2] in (("text", "answer"), ("text", "reference")) for metric in metrics.values())
+    is_task = any(metric.is_of_a_task for metric in metrics.values())
     return {
         "no_answer": verdicts.count(NO_ANSWER) if verdicts else np.nan,
         "cut_off": texts.cut_off if is_task and texts.cut_off is not None else np.nan,
     }
 
 
-def _cells(generations: pd.DataFrame, grading: Grading, bleu_tokenizer: str) -> Iterator[Texts]:
+def _cells(generations: pd.DataFrame, blank: Texts) -> Iterator[Texts]:
     if generations.empty or not set(CELL) <= set(generations.columns):
         raise AnalysisError(f"measuring needs one or more rows, with the columns {', '.join(CELL)}")
     rows = generations.reset_index(drop=True)
@@ -202,10 +214,12 @@ def _cells(generations: pd.DataFrame, grading: Grading, bleu_tokenizer: str) -> 
     if (repeated := rows.duplicated(ROW)).any():
         first = rows[repeated].iloc[0]
         raise AnalysisError(f"{first['strategy']} has sample {first['sample']} of prompt {first['prompt_id']} twice")
+    has_references = "reference" in rows and bool(rows["reference"].notna().any())
     cells = dict(iter(rows.groupby(CELL, sort=False, dropna=False)))
     for (model, variant, _), cell in cells.items():
         human = cells.get((model, variant, HUMAN))
-        yield Texts(cell, None if human is None else Texts(human), grading, bleu_tokenizer)
+        reference = None if human is None else Texts(human)
+        yield dataclasses.replace(blank, rows=cell, reference=reference, has_references=has_references, memo={})
 
 
 def _under_each_scorer(texts: Texts, metric: Metric) -> Iterator[tuple[str, str, Texts]]:

@@ -2,10 +2,8 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
-from analysis.answers.grader import prompts_of
-from analysis.answers.readers import as_texts
-from analysis.answers.spans import reply_in
 from analysis.metrics.base.estimators import of_corpus, of_mean
 from analysis.metrics.base.texts import Texts
 from analysis.statistics.estimate import Estimate
@@ -27,24 +25,19 @@ def win_rate_lc(texts: Texts) -> Estimate:
     wins = _wins(texts)
     if not (is_judged := ~np.isnan(wins)).any():
         return Estimate.missing(len(texts), _NO_VERDICT)
-    rows = zip(
-        texts.rows["text"],
-        prompts_of(texts.rows),
-        ((as_texts(of) or (of,))[0] for of in texts.rows["reference"]),
-        strict=True,
-    )
-    longer = np.array([len(reply_in(text, prompt).text) - len(of) for text, prompt, of in rows])[is_judged]
+    pairs = zip(texts.replies, texts.references, strict=True)
+    longer = np.array([len(reply) - len(references[0]) for reply, references in pairs])[is_judged]
     features = np.stack([np.ones(len(longer)), np.tanh(longer / (longer.std() or np.inf))], axis=1)  # [texts, 2]
     weights = (texts.members * texts.weights[:, None])[is_judged].T  # [1 + SUBSETS, texts]
     with np.errstate(invalid="ignore"):
         weights = np.nan_to_num(weights / weights.sum(axis=1, keepdims=True))
     fitted = np.zeros((len(weights), 2))
     for _ in range(_NEWTON_STEPS):
-        chances = _logistic(fitted @ features.T)
+        chances = special.expit(fitted @ features.T)
         gradient = (weights * (chances - wins[is_judged])) @ features + fitted @ _RIDGE
         curvature = np.einsum("st,ti,tj->sij", weights * chances * (1 - chances), features, features, optimize=True)
         fitted -= np.clip(np.linalg.solve(curvature + _RIDGE, gradient[..., None])[..., 0], -2, 2)
-    values = np.where(weights.any(axis=1), _logistic(fitted[:, 0]), np.nan)
+    values = np.where(weights.any(axis=1), special.expit(fitted[:, 0]), np.nan)
     is_one_sided = longer.min() > 0 or longer.max() < 0
     guess = "every text is longer than its reference, or every one shorter, so this extrapolates" * bool(is_one_sided)
     return of_corpus(texts, values, _note(texts, wins), guess, n=int(is_judged.sum()))
@@ -57,7 +50,3 @@ def _wins(texts: Texts) -> NDArray[np.float64]:
 
 def _note(texts: Texts, wins: NDArray[np.float64]) -> str:
     return texts.note(int(np.isnan(wins).sum()), "left out, for which the judge did not give both verdicts")
-
-
-def _logistic(x: NDArray[np.float64]) -> NDArray[np.float64]:
-    return (1 + np.tanh(x / 2)) / 2

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from analysis.answers.readers import as_texts
-from analysis.answers.spans import reply_in
 from analysis.errors import AnalysisError
 from analysis.metrics.base.estimators import of_mean, of_sums
-from analysis.metrics.base.texts import Texts, once_per_cell
+from analysis.metrics.base.texts import Texts
 from analysis.statistics.estimate import Estimate, join_notes
 from analysis.statistics.intervals import unseen_share
 from analysis.statistics.resampling import Values
@@ -103,15 +101,9 @@ def _corpus_score(texts: Texts, scorer: Any) -> tuple[Estimate, Values]:
     return of_sums(texts, list(by_text), formula, "", signature, texts.note_cut_off()), by_text.sum(axis=1)
 
 
-@once_per_cell
 def _pairs(texts: Texts) -> list[tuple[str, tuple[str, ...]]]:
-    """Each text less its thought, and its references."""
-    prompts = texts.rows["prompt"].fillna("") if "prompt" in texts.rows else [""] * len(texts)
-    return [
-        (reply_in(text, prompt).text, as_texts(reference) or (str(reference),))
-        for text, prompt, reference in zip(texts.rows["text"], prompts, texts.rows["reference"], strict=True)
-    ]
+    return list(zip(texts.replies, texts.references, strict=True))
 
 
 def _references(texts: Texts) -> list[str]:
-    return [reference for _, of_text in _pairs(texts) for reference in of_text]
+    return [reference for of_text in texts.references for reference in of_text]

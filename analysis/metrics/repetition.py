@@ -38,7 +38,7 @@ def loop_start(texts: Texts) -> Estimate:
     return of_mean(texts, starts, "no text loops")
 
 
-def final_loop(ids: Ids, text: str = "") -> int:
+def _final_loop(ids: Ids, text: str = "") -> int:
     """How many tokens at the end belong to a loop that `repetition` counts.
 
     A text that loops to its last character may yet end in other tokens: a space without the word that it belongs to,
@@ -56,7 +56,7 @@ def final_loop(ids: Ids, text: str = "") -> int:
 @once_per_cell
 def _loops(texts: Texts) -> Ids:
     written = texts.rows["text"].fillna("") if "text" in texts.rows else [""] * len(texts)
-    return np.array(list(map(final_loop, texts.tokens, written)))
+    return np.array(list(map(_final_loop, texts.tokens, written)))
 
 
 def _loop_length(tails: dict[int, int]) -> int:

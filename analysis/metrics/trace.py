@@ -23,6 +23,10 @@ def eos_rate(texts: Texts) -> Estimate:
     return of_mean(texts, texts.rows["finish_reason"] == "eos")
 
 
+def cut_off(texts: Texts) -> Estimate:
+    return of_mean(texts, texts.rows["finish_reason"] == "length")
+
+
 def cost(texts: Texts) -> Estimate:
     """The mean number of tokens put through a model for one text, its prompt aside."""
     return of_mean(texts, texts.rows["cost"].to_numpy(float))

@@ -1,9 +1,13 @@
 """Picks a few cells to show where there is no room for all."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import pandas as pd
 
 from analysis.comparing.ties import distances
-from analysis.keys import HUMAN, KEY
+from analysis.keys import ARM, HUMAN, KEY
+from analysis.metrics.base.texts import Texts
 from analysis.runs.results import Results
 
 _FEATURED = 4
@@ -30,3 +34,15 @@ def featured(results: Results) -> pd.DataFrame:
     near = pd.concat([others.drop_duplicates("family"), others.iloc[:: max(1, len(others) // 3)], others])
     near = near.drop(others.index[-1:]).drop_duplicates(KEY).head(_FEATURED - 1)
     return pd.concat([humans.head(1), near, others.tail(1)])
+
+
+def texts_of(results: Results, cells: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[Any, Texts]]:
+    """Each of some cells that has stored rows, with these columns of them."""
+    folders = {run.name: run.folder for run in results.runs}
+    for (run, model, variant), of_arm in cells.groupby(["run", *ARM], sort=False):
+        folder = folders[str(run)]
+        rows = folder.rows(columns, None, model=[model], variant=[variant], strategy=list(of_arm["strategy"]))
+        tokenizer = folder.tokenizer(str(model))
+        for cell in of_arm.to_dict("records"):
+            if len(own := rows[rows["strategy"] == cell["strategy"]]):
+                yield cell, Texts(own, tokenizer=tokenizer)

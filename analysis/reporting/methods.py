@@ -10,6 +10,7 @@ import pandas as pd
 
 from analysis.comparing.differences import baseline_in_words
 from analysis.keys import HUMAN
+from analysis.metrics.base.notation import name_in
 from analysis.reporting.findings import meaning
 from analysis.runs.results import Results, Run
 from analysis.runs.tasks import ByTask
@@ -47,7 +48,7 @@ def methods(tasks: ByTask, tests: Mapping[str, pd.DataFrame]) -> Methods:
         if said := meaning(row):
             first, _, rest = said.partition(". ")
             first = first if first.split()[0].isupper() else first[0].lower() + first[1:]
-            parts += [row["heading"], _cited(row["metric"]), f" is {first}{'. ' + rest if rest else ''} "]
+            parts += [row["heading"], _cited(name_in(row["metric"])), f" is {first}{'. ' + rest if rest else ''} "]
     parts += _statistics(estimates, pd.concat(tests.values()), len(tasks) > 1)
 
     keys = dict.fromkeys(key for part in parts if isinstance(part, Cited) for key in part.keys)

@@ -1,22 +1,24 @@
 """Puts the report together."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from analysis.comparing import best_of_n, budgets, frontier
 from analysis.comparing.differences import COLUMNS, differences, tasks_with_baseline
-from analysis.figures import heat_maps, style, tokens, tradeoffs, values
+from analysis.figures import heat_maps, positions, style, tokens, tradeoffs, values
 from analysis.figures.palette import Palette
 from analysis.figures.style import CaptionedFigure
 from analysis.keys import ARM, HUMAN
 from analysis.measuring.measurement import Measurements
 from analysis.reporting import samples
-from analysis.reporting.featured import featured
+from analysis.reporting.featured import featured, texts_of
 from analysis.reporting.findings import findings, meaning
 from analysis.reporting.methods import methods, use_of
 from analysis.reporting.place import ReportPlace
@@ -32,6 +34,8 @@ from analysis.tables.latex import floating
 from analysis.tables.layout import heading
 from analysis.tables.study import wide_layout
 from analysis.text.plain_text import printable
+
+_LINES_IN_A_FIGURE, _MOST_BY_POSITION = 10, 10
 
 Files = dict[str, bytes]
 """What goes beside the page, by name."""
@@ -130,6 +134,7 @@ def _figures(results: Results, palette: Palette) -> Mapping[str, Iterable[Captio
             *tradeoffs.by_samples(results, palette),
             *tradeoffs.best_of_n(results, palette, curves),
         ],
+        "Along the text": _by_position(results, palette) if cells else [],
         "Tokens": [*tokens.rank_frequency(cells, palette), *tokens.token_probability(cells, palette)],
     }
 
@@ -141,6 +146,17 @@ def _saved(figures: Iterable[CaptionedFigure], task: str, files: Files) -> list[
         files.update({f"{stem}.{kind}": content for kind, content in style.files(figure).items()})
         drawn.append({"svg": style.svg(figure), "caption": caption, "file": stem})
     return drawn
+
+
+def _by_position(results: Results, palette: Palette) -> Iterator[CaptionedFigure]:
+    """Every cell, as far as there is room. Their rows are read figure by figure."""
+    count = math.ceil(len(results.cells) / _LINES_IN_A_FIGURE)
+    for number, places in enumerate(np.array_split(np.arange(len(results.cells)), count)[:_MOST_BY_POSITION], 1):
+        shown = texts_of(results, results.cells.iloc[places], ["text", "finish_reason", "entropy"])
+        cells = {results.brief_label(cell): (texts, palette.line(cell)) for cell, texts in shown}
+        if cells and (drawn := positions.by_position(f"by-position-{number}", cells)):
+            is_last_of_many = number == _MOST_BY_POSITION < count
+            yield drawn._replace(caption=drawn.caption + " Further cells are not drawn." * is_last_of_many)
 
 
 def _featured_rows(results: Results) -> dict[str, pd.DataFrame]:
@@ -164,6 +180,7 @@ def _provenance(run: Run, task: str) -> dict[str, Any]:
     facts: list[tuple[str, Sequence[Any]]] = [
         ("Started", [manifest["started"]]),
         ("Models", [_model(name, model) for name, model in models.items()]),
+        ("Learned scorers", [f"{name}, {identity[:12]}" for name, identity in manifest.get("learned", {}).items()]),
         ("Files", manifest.get("files", [])),
         ("Prompts", [_prompts(arm) for arm in manifest.get("prompts", ())]),
         ("Grader", list(filter(None, [manifest["measuring"].get("grader")]))),

@@ -5,6 +5,7 @@ first prompts as fit, and the first few of those token by token.
 """
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,10 +20,10 @@ from analysis.answers.readers import as_texts
 from analysis.figures.palette import Palette
 from analysis.keys import ARM, CELL, HUMAN, KEY, ROW
 from analysis.metrics.base.texts import without_eos
-from analysis.metrics.repetition import final_loop
 from analysis.reporting.featured import featured
 from analysis.runs.results import Results, Run
 from analysis.runs.tasks import ByTask
+from analysis.text.loops import loops_in
 from analysis.text.plain_text import printable
 from analysis.text.token_stream import split_by_token
 
@@ -158,10 +159,7 @@ class _Collection:
         return prompts
 
     def _add_marks(self, rows: pd.DataFrame) -> None:
-        loops = [
-            bool(final_loop(without_eos(ids, reason), text))
-            for ids, reason, text in rows[["tokens", "finish_reason", "text"]].to_numpy()
-        ]
+        loops = [len(spans) > 0 for spans in loops_in(rows["text"])]
         codes = (
             _UNMARKED
             + np.array(loops)
@@ -220,15 +218,21 @@ def _wording(row: Mapping[Any, Any], longest: int) -> dict[str, Any]:
 
 
 def _plain(row: Any) -> dict[str, Any]:
-    text = {"text": printable(row.text), "tokens": len(without_eos(row.tokens, row.finish_reason))}
+    """A text with loops comes in `parts`, of which every second is one."""
+    text: dict[str, Any] = {"text": printable(row.text), "tokens": len(without_eos(row.tokens, row.finish_reason))}
+    if len(spans := loops_in([row.text])[0]):
+        text["parts"] = [printable(row.text[a:b]) for a, b in itertools.pairwise([0, *spans.ravel(), len(row.text)])]
+        del text["text"]
     return text | {name: printable(value) for name in _BESIDE_A_TEXT if isinstance(value := getattr(row, name), str)}
 
 
 def _by_token(row: Any, tokenizer_of: Callable[[str, str], Tokenizer]) -> dict[str, Any]:
     shown, text = without_eos(row.tokens, row.finish_reason), _plain(row)
     pieces = split_by_token(row.text, tokenizer_of(row.run, row.model), row.prompt_tokens.tolist(), shown.tolist())
-    del text["text"]
-    text |= {"pieces": list(map(printable, pieces)), "loop": final_loop(shown, row.text)}
+    text.pop("text", None)
+    spans = loops_in([row.text])[0] if text.pop("parts", None) else np.zeros((0, 2))
+    loops = np.searchsorted(np.cumsum(list(map(len, pieces))), spans, "right").tolist()
+    text |= {"pieces": list(map(printable, pieces)), "loops": loops}
     for name in ("logprobs", "entropy"):
         if (values := getattr(row, name)) is not None:
             text[name] = [float(f"{value:.3g}") for value in values.tolist()]

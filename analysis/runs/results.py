@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import ARM, CELL, HUMAN, KEY
 from analysis.runs.comparability import ALIKE, DEPENDS_ON_N, warnings_about
-from analysis.runs.display import Display
+from analysis.runs.display import Display, spelled_among
 from analysis.runs.files import Place
 from analysis.runs.folder import RunFolder, as_in_csv
 from analysis.runs.pairing import common_numbers, digest_of, prompts_of_cells, renumbered
@@ -69,7 +69,7 @@ class Results:
                 **{name: frame[name].fillna(usual) if name in frame else usual for name, usual in younger.items()}
             )
             # A user's metric with a direction is best at that end, wherever human text lies.
-            is_directed = frame["metric"].isin(list(run.manifest.get("plugins", ()))) & (frame["direction"] != 0)
+            is_directed = _names(frame).isin(list(run.manifest.get("plugins", ()))) & (frame["direction"] != 0)
             frame.loc[is_directed, "ideal"] = frame["direction"][is_directed] * math.inf
             frame = renumbered(frame, run.folder, numbers.get(run.name, {}))
             frames.append(frame.assign(run=run.name, cap=cap, published=run.published(frame)))
@@ -150,7 +150,13 @@ class Results:
         return Results(self.runs, rows, cells.reset_index(drop=True), display, self, warnings, self.numbers)
 
     def has(self, metric: str) -> bool:
-        return metric in {*self.estimates["metric"], *self.estimates["measure"]}
+        return bool(self._called(metric).any())
+
+    def _called(self, name: str) -> "pd.Series[bool]":
+        """Which estimates are of that measure, or of that metric under any scorer and with any arguments."""
+        rows = self.estimates
+        label = spelled_among(name.replace('"', "'"), list(rows["metric"].unique()))
+        return (rows["measure"] == name) | (rows["metric"] == label) | (_names(rows) == name)
 
     def only(self, metrics: Iterable[str] | None) -> "Results":
         """Keep some metrics, in that order. A metric's name stands for it under all its scorers."""
@@ -160,7 +166,7 @@ class Results:
         for name in names:
             if not self.has(name):
                 raise AnalysisError(f"{unknown('metric', name, self.measures)}. To add one, run again with it")
-        chosen = pd.concat(rows[(rows["metric"] == name) | (rows["measure"] == name)] for name in names)
+        chosen = pd.concat(rows[self._called(name)] for name in names)
         return dataclasses.replace(self, estimates=chosen.drop_duplicates([*KEY, "measure"]))
 
     def one(self, metric: str) -> pd.DataFrame:
@@ -204,6 +210,11 @@ class Results:
         rows = (self.whole or self).estimates
         groups = rows[rows["strategy"] == HUMAN].groupby(["measure", "model", "variant"])
         return {key: [row for _, row in group.iterrows()] for key, group in groups}
+
+
+def _names(estimates: pd.DataFrame) -> "pd.Series[str]":
+    """Their metrics' names, without the arguments."""
+    return estimates["metric"].str.replace(r"(?s)\(.*", "", regex=True)
 
 
 def are_related(first: Any, second: Any) -> bool:

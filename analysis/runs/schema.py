@@ -111,6 +111,8 @@ class Manifest(TypedDict, total=False):
     """The same of the further models that strategies name."""
     scorers: dict[str, dict[str, Any]]
     """The same of the models that metrics use."""
+    learned: dict[str, str]
+    """For the model of each learned metric, its commit or a digest of its files."""
     local_models: dict[str, dict[str, Any]]
     """By the name that a model from a folder has here: its last path and its fingerprints."""
     plugins: dict[str, str | None]

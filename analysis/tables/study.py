@@ -91,7 +91,9 @@ def wide_layout(
     ]
     everything = pd.concat(estimates.values())
     notes = list(filter(None, [" ".join([*legend(everything, errors), *stars])]))
-    if counted := [sentence for column, sentence in _COUNTED.items() if everything[column].notna().any()]:
+    if counted := [
+        sentence for column, sentence in _COUNTED.items() if any(column in _counts(own) for own in tasks.values())
+    ]:
         notes.append(" ".join(counted))
     for name, results in tasks.items():
         said_by_columns = (WITHOUT_AN_ANSWER, CUT_OFF) if _counts(results) else ()
@@ -116,7 +118,8 @@ def _label_keys(tasks: ByTask) -> list[str]:
 
 
 def _counts(results: Results) -> list[str]:
-    return [column for column in COUNTS if results.estimates[column].notna().any()]
+    """A metric of the same name takes a count's place."""
+    return [column for column in COUNTS if results.estimates[column].notna().any() and not results.has(column)]
 
 
 def _wide_frame(results: Results, keys: Sequence[str], errors: Errors) -> pd.DataFrame:
@@ -126,7 +129,7 @@ def _wide_frame(results: Results, keys: Sequence[str], errors: Errors) -> pd.Dat
         if rows["published"].notna().any():
             names["published"] = f"{measure!s}_published"
         frame = frame.merge(rows[[*KEY, *names]].rename(columns=names), on=KEY, how="left")
-    counts = [column for column in _counts(results) if column not in frame]  # a user's metric may have such a name
+    counts = _counts(results)
     cells = results.estimates.drop_duplicates(KEY)[[*KEY, *counts, "texts"]].astype(dict.fromkeys(counts, "Int64"))
     frame = frame.merge(cells, on=KEY, how="left")
     return frame.drop(columns=[key for key in KEY if key not in keys]).rename(columns={"texts": "n"})

@@ -1,14 +1,17 @@
 """Turns a continuation into text token by token: for streaming, for the report, and to find an answer's tokens."""
 
+import bisect
+import functools
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 _CONTEXT = 8  # enough of the prompt's last tokens to decide a leading space
+_STRIDE = 256
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -62,6 +65,38 @@ def split_by_token(text: str, tokenizer: Tokenizer, prompt: Sequence[int], token
     last = min(stream.settled, len(tokens) - 1)
     ends[last:] = [len(text)] * len(ends[last:])
     return [text[start:end] for start, end in itertools.pairwise([0, *ends])]
+
+
+def tokens_before(
+    places: Iterable[int], tokenizer: Tokenizer, prompt: Sequence[int], tokens: Sequence[int]
+) -> list[int]:
+    """For each place among a continuation's characters, how many of its tokens end there or earlier.
+
+    A long text is decoded in strides, and token by token only in those that hold a place.
+    """
+    ids, places = [*prompt, *tokens], list(places)
+    firsts, starts, texts = [len(prompt)], [0], list[str]()  # each stride's first token, first character and text
+
+    def stride(first: int, end: int) -> tuple[Tokenizer, Sequence[int], Sequence[int]]:
+        return tokenizer, ids[max(0, first - _STRIDE) : first], ids[first:end]
+
+    while firsts[-1] < len(ids) and starts[-1] <= max(places, default=-1):
+        for end in range(firsts[-1] + _STRIDE, firsts[-1] + _STRIDE + 4):  # up to the end of a character
+            if not (text := decode_after(*stride(firsts[-1], end))).endswith("\N{REPLACEMENT CHARACTER}"):
+                break
+        firsts, starts, texts = [*firsts, end], [*starts, starts[-1] + len(text)], [*texts, text]
+
+    @functools.cache
+    def ends(number: int) -> list[int]:
+        pieces = split_by_token(texts[number], *stride(firsts[number], firsts[number + 1]))
+        return list(itertools.accumulate(map(len, pieces)))
+
+    def count(place: int) -> int:
+        if (number := bisect.bisect_right(starts, place) - 1) == len(texts):
+            return len(tokens)
+        return firsts[number] - len(prompt) + bisect.bisect_right(ends(number), place - starts[number])
+
+    return list(map(count, places))
 
 
 def decode_after(tokenizer: Tokenizer, prompt: Sequence[int], tokens: Sequence[int]) -> str:

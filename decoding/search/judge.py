@@ -1,7 +1,7 @@
 """What a search may learn of its texts from outside the model. The right answer is not among it."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,10 @@ class Judge:
     """NaN is no value."""
     answer: Callable[[int, Continuation], Answer | None] | None = None
     prompt: Callable[[int], str] | None = None
+    utilities: Mapping[str, Callable[[int, Copy, Sequence[Continuation]], ArrayLike]] = dataclasses.field(
+        default_factory=dict
+    )
+    """Metrics for `mbr`, by how it names them. Each gives a row for each text, with its value against each."""
 
     @classmethod
     def of(

@@ -9,9 +9,9 @@ from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, 
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from decoding.batching.rows import Row
+from decoding.batching.rows import Copy, Row
 from decoding.methods.extending import Extension
 from decoding.search.continuation import Continuation, Frame
 from decoding.search.judge import Answer, Judge
@@ -169,6 +169,9 @@ class Lm:
 
         counts, (start, end) = range(len(text)), found[1]
         return slice(bisect.bisect_right(counts, start, key=length) - 1, bisect.bisect_left(counts, end, key=length))
+
+    def _utilities(self, metric: str, texts: Sequence[Continuation]) -> ArrayLike:
+        return self._judge.utilities[metric](self._frame.request.prompt_id, Copy(self.rules[0], self.sample), texts)
 
     def _answer(self, text: Continuation) -> Answer | None:
         if not self._judge.answer:

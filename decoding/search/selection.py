@@ -1,8 +1,8 @@
 """Searches that draw whole texts as plain sampling does, and return the best of them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self
+from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from decoding.errors import DecodingError, StrategyError
 from decoding.rules.truncation import Greedy
 from decoding.search.continuation import Continuation
 from decoding.search.interface import Search
+from decoding.search.judge import Judge
 from decoding.search.lm import Lm
 from decoding.search.utilities import UTILITIES
-from decoding.strategies.component import Component, Size
+from decoding.strategies.component import Size
 from decoding.strategies.rule import Rule
+from decoding.strategies.strategy import Strategy
 from decoding.strategies.utility import Utility
 
 
@@ -57,26 +59,33 @@ class Mbr(Selection):
 
     async def run(self, root: Continuation, lm: Lm) -> Continuation:
         texts = await lm.extend([root] * self.n)
-        return texts[self.best([text.text for text in texts])]
-
-    def best(self, candidates: Sequence[str]) -> int:
-        distinct = {text: number for number, text in enumerate(dict.fromkeys(candidates))}
+        distinct = {text.text: text for text in texts}
         try:
-            table = np.array(self._utility()().pairwise(list(distinct)), np.float64)
-            if table.shape != (len(distinct),) * 2 or not np.isfinite(table).all():
+            own = self.own_utility
+            given = own().pairwise(list(distinct)) if own else lm._utilities(self.utility, list(distinct.values()))
+            if (table := np.array(given, np.float64)).shape != (len(distinct),) * 2 or not np.isfinite(table).all():
                 raise ValueError("it must give a finite number for each pair of texts")
         except Exception as error:
             raise DecodingError(f"the utility {self.utility} failed with {type(error).__name__}: {error}") from error
-        places = [distinct[text] for text in candidates]
+        places = list(map(list(distinct).index, (text.text for text in texts)))
         # A sum that is rounded once does not depend on its order, so equal candidates tie.
-        return int(np.array([math.fsum(row) for row in table[:, places].tolist()])[places].argmax())
+        return texts[int(np.array([math.fsum(row) for row in table[:, places].tolist()])[places].argmax())]
 
-    def among(self, known: Mapping[str, type[Component]]) -> Self:
-        (resolved := super().among(known))._utility()
-        return resolved
+    def check(self, judge: Judge, samples: int) -> None:
+        super().check(judge, samples)
+        if not (self.own_utility or self.utility in judge.utilities):
+            raise StrategyError(f"{self.name}: unknown utility {self.utility!r}. They are {', '.join(self._utilities)}")
 
-    def _utility(self) -> type[Utility]:
-        utilities = UTILITIES | {name: cls for name, cls in self._known_classes.items() if issubclass(cls, Utility)}
-        if self.utility not in utilities:
-            raise StrategyError(f"{self.name}: unknown utility {self.utility!r}. They are {', '.join(utilities)}")
-        return utilities[self.utility]
+    @property
+    def own_utility(self) -> type[Utility] | None:
+        """None if `utility` must be a metric."""
+        return self._utilities.get(self.utility)
+
+    @property
+    def _utilities(self) -> dict[str, type[Utility]]:
+        return UTILITIES | {name: cls for name, cls in self._known_classes.items() if issubclass(cls, Utility)}
+
+
+def metrics_as_utilities(cells: Iterable[Strategy]) -> list[str]:
+    searches = (cell.search for cell in cells if isinstance(cell.search, Mbr))
+    return list(dict.fromkeys(search.utility for search in searches if not search.own_utility))

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import errno
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -41,7 +42,10 @@ Reward = Annotated[str | None, typer.Option(metavar="METRIC", help="A metric of 
 
 
 def listed(names: str | None) -> list[str] | None:
-    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+    """A comma among a metric's arguments parts nothing."""
+    if names is None:
+        return None
+    return [name.strip() for name in re.findall(r"""(?:\((?:'[^']*'|"[^"]*"|[^)])*\)|[^,])+""", names) if name.strip()]
 
 
 def show(*layouts: "TextTable", form: Format = Format.terminal) -> None:

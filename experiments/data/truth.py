@@ -26,7 +26,8 @@ class Truth(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, fields: TruthFields) -> "Truth":
-        references = [*(read_references(record, fields.reference) if fields.reference else ()), *record.references]
+        field = fields.reference or ("reference" if fields.reference_if_any and record.has("reference") else None)
+        references = [*(read_references(record, field) if field else ()), *record.references]
         answer = record.texts(fields.answer) if fields.answer else None
         answer = answer if fields.tests is None else tests_of(record, fields.tests)
         return cls(record.place, answer, read_choices(record, fields), references or None)

@@ -12,6 +12,7 @@ from decoding.batching.rows import Request
 from decoding.engine.forcing import first_stages
 from decoding.notation import Strategies
 from decoding.search.interface import searches_among
+from decoding.search.selection import metrics_as_utilities
 from experiments.data.records import Record
 from experiments.errors import ExperimentError
 from experiments.generation.rows import RowGenerator
@@ -20,6 +21,7 @@ from experiments.models.author import frame
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
 from experiments.planning.planner import all_requests
+from experiments.progress import stderr
 from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt, other_prompts
 from experiments.settings.config_files import validate
@@ -142,9 +144,8 @@ class Model:
     ) -> Prompt:
         """In a rule's template for another context, the prompt is the field `text`."""
         framed = functools.partial(frame, self._checkpoint, settings, prefill=prefill, now=now)
-        return Prompt(
-            number, framed(text), None, other_prompts(cells, Record(f"prompt {number}", {"text": text}).text, framed)
-        )
+        others = other_prompts(cells, Record(f"prompt {number}", {"text": text}).text, framed)
+        return Prompt(number, framed(text), None, others, question=text if settings.chat else None)
 
     def _plan(
         self, texts: Sequence[str], cells: Grid, prefill: str, values: dict[str, Any]
@@ -168,20 +169,30 @@ class Model:
         return arm, all_requests(arm)
 
     def _judged(self, arm: Arm, values: dict[str, Any]) -> Arm:
+        import pandas as pd
+
         from analysis.answers.grading import Grading
         from analysis.answers.readers import READERS
-        from analysis.metrics.catalogue import find_reward
+        from analysis.metrics.base.texts import Texts
+        from analysis.metrics.catalogue import find_reward, find_utility
         from experiments.data.truth import Truth
         from experiments.measuring.judge import judge_of
+        from experiments.measuring.score_files import Telling
 
         name, grader, reward = values.get("reward"), values.get("grader"), None
         if grader not in (None, *READERS):
             raise ExperimentError(f"grader must be one of {', '.join(READERS)}, not {grader!r}")
+        metrics = load_plugins(self._plugins).metrics
+        utilities = {name: find_utility(name, metrics) for name in metrics_as_utilities(arm.models.cells)}
         if name:
-            metrics = load_plugins([name] if isinstance(name, type) else self._plugins).metrics
+            metrics = load_plugins([name]).metrics if isinstance(name, type) else metrics
             reward = find_reward(getattr(name, "name", name), metrics)
             if {"answer", "reference"} & set(reward.reads):
                 raise ExperimentError(f"the reward {name} needs right answers or references, which only a run has")
         arm = dataclasses.replace(arm, truths={prompt.prompt_id: Truth("") for prompt in arm.prompts})
-        grading = Grading(values.get("answer_pattern"), grader=grader)
-        return dataclasses.replace(arm, judge=judge_of(arm, True, reward, grading, "13a"))
+        for metric in filter(None, [reward, *utilities.values()]):
+            metric.check()
+        blank = Texts(
+            pd.DataFrame(), None, Grading(values.get("answer_pattern"), grader=grader), store=Telling(stderr())
+        )
+        return dataclasses.replace(arm, judge=judge_of(arm, True, reward, utilities, blank))

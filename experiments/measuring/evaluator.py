@@ -1,6 +1,7 @@
 """Measures stored text, after adding what the metrics need from models: scores, features and answers' probabilities."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,14 +11,15 @@ from rich.console import Console
 
 from analysis import Measurements
 from analysis.answers.grading import Grading
-from analysis.answers.programs import Code
 from analysis.answers.spans import thought_length
 from analysis.keys import HUMAN
 from analysis.measuring.measurement import measure_with
 from analysis.metrics.base.metric import Metric
+from analysis.metrics.base.texts import Texts
 from analysis.metrics.catalogue import FORCED
 from analysis.runs.folder import RunFolder
 from analysis.runs.schema import GENERATION_COLUMNS
+from analysis.scorers.scorer import release
 from analysis.statistics.estimate import join_notes
 from decoding import Search, Strategy
 from decoding.methods.of_cells import cost_of
@@ -29,6 +31,7 @@ from experiments.measuring.forced_scores import ForcedTexts
 from experiments.measuring.model_outputs import ModelOutputs, peak_of
 from experiments.measuring.outcomes import stored_outcomes
 from experiments.measuring.preferences import preferences
+from experiments.measuring.score_files import StoredScores
 from experiments.models.author import encode_prompt
 from experiments.models.loader import ModelLoader
 from experiments.planning.capacity import Peak, require_context
@@ -81,32 +84,46 @@ def do_by_model(jobs: Iterable[ModelJob], loader: ModelLoader) -> None:
     loader.release()
 
 
+class Measuring(NamedTuple):
+    """What a config says of how its texts are measured."""
+
+    metrics: Mapping[str, Metric]
+    reward: Metric | None
+    grading: Grading
+    bleu_tokenizer: str
+    scorers: Sequence[str]
+    feature_model: str | None
+    judge: Server | None
+    runs_code: bool
+    version: Callable[[type], str]
+    """Identifies the code of a user's metric."""
+    utilities: Sequence[Metric] = ()
+
+
 class Evaluator:
     """Making one opens the other models that the metrics need, and loads no weights."""
 
-    def __init__(
-        self,
-        metrics: Mapping[str, Metric],
-        reward: Metric | None,
-        grading: Grading,
-        bleu_tokenizer: str,
-        scorers: Sequence[str],
-        feature_model: str | None,
-        loader: ModelLoader,
-        open_model: Callable[[str], Checkpoint],
-        judge: Server | None = None,
-    ) -> None:
-        self._metrics, self.grading, self._bleu_tokenizer, self.loader = metrics, grading, bleu_tokenizer, loader
-        self._reads = {column for metric in metrics.values() for column in metric.reads}
-        self._scorers = [open_model(name) for name in scorers] if "logprobs" in self._reads else []
-        name = feature_model or next(iter(scorers), None)
+    def __init__(self, asked: Measuring, loader: ModelLoader, open_model: Callable[[str], Checkpoint]) -> None:
+        self._asked, self._metrics, self._reward = asked, asked.metrics, asked.reward
+        self.grading, self.loader = asked.grading, loader
+        self._reads = {column for metric in asked.metrics.values() for column in metric.reads}
+        self._scorers = [open_model(name) for name in asked.scorers] if "logprobs" in self._reads else []
+        name = asked.feature_model or next(iter(asked.scorers), None)
         self._feature_model = open_model(name) if name and "features" in self._reads else None
-        self._reward, self.judge = reward, judge if "preference" in self._reads else None
-        self._reads.update(reward.reads if reward else ())  # it is taken under the author alone
-        self._runs_code = any(metric.looks_at_code for metric in filter(None, [*metrics.values(), reward]))
-        self._runs_code |= isinstance(grading.chosen, Code) and "answer" in self._reads
-        if self._runs_code:
-            grading.sandbox.verify()
+        self.judge = asked.judge if "preference" in self._reads else None
+        self._reads.update(asked.reward.reads if asked.reward else ())  # it is taken under the author alone
+        used = list(filter(None, [*asked.metrics.values(), asked.reward, *asked.utilities]))
+        self.learned = [metric.scorer for metric in used if metric.scorer]
+        for metric in used:
+            metric.check()
+        if asked.runs_code:
+            asked.grading.sandbox.verify()
+
+    def rehearse(self) -> None:
+        """Load each learned scorer once, so that one with faulty weights does not show only after the generation."""
+        for scorer in self.learned:
+            scorer.network()
+            release()
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
@@ -164,14 +181,15 @@ class Evaluator:
 
     def measure(self, folder: RunFolder, groups: Sequence[TextGroup], console: Console) -> Measurements:
         """Call it when the `model_jobs` are done."""
-        with stored_outcomes(self.grading.sandbox, folder, console) if self._runs_code else contextlib.nullcontext():
-            measured = [self._measure_group(folder, group, console) for group in groups]
-        return Measurements(
-            pd.concat([part.estimates for part in measured], ignore_index=True),
-            pd.concat([part.texts for part in measured], ignore_index=True),
-        )
+        store = StoredScores(folder, console, self._asked.version)
+        blank = Texts(pd.DataFrame(), None, self.grading, self._asked.bleu_tokenizer, store=store)
+        with contextlib.ExitStack() as held:
+            held.callback(release)
+            if self._asked.runs_code:
+                held.enter_context(stored_outcomes(self.grading.sandbox, folder, console))
+            return Measurements.joined([self._measure_group(folder, group, blank, console) for group in groups])
 
-    def _measure_group(self, folder: RunFolder, group: TextGroup, console: Console) -> Measurements:
+    def _measure_group(self, folder: RunFolder, group: TextGroup, blank: Texts, console: Console) -> Measurements:
         """The models' outputs are stored by now."""
         rows, author, cut = self._rows(folder, group), group.author, None
         for scorer in self._other_scorers(author):
@@ -206,7 +224,8 @@ class Evaluator:
             ]
 
         console.print(f"Measuring {len(rows):,} texts")
-        measured = measure_with(rows, self._metrics, self.grading, self._bleu_tokenizer, self._reward)
+        blank = dataclasses.replace(blank, tokenizer=author.tokenizer.backend)
+        measured = measure_with(rows, self._metrics, blank, self._reward)
         estimates = measured.estimates
         with_features = [name for name, metric in self._metrics.items() if "features" in metric.reads]
         was_cut = estimates["metric"].isin(with_features) & estimates["value"].notna()

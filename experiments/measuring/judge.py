@@ -1,18 +1,18 @@
 """Gives searches their rewards and answers, by the same metric and grader that measure the stored texts."""
 
+import dataclasses
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from analysis.answers.grading import Grading
 from analysis.answers.programs import STARTER
 from analysis.answers.readers import as_texts
 from analysis.measuring.measurement import rewards_of
 from analysis.metrics.base.metric import Metric
-from analysis.metrics.base.texts import RECORD, Texts
+from analysis.metrics.base.texts import QUESTION, RECORD, Texts
 from analysis.runs.schema import generations_table
 from decoding import Continuation
 from decoding.batching.rows import Copy
@@ -33,6 +33,8 @@ def prompts_for_metrics(arm: Arm, names_answers: bool) -> pd.DataFrame:
         {"prompt_id": prompt_id, "prompt": arm.checkpoint.prompt_text(tokens), **arm.truths[prompt_id].for_metrics}
         for prompt_id, tokens, *_ in arm.prompts
     )
+    if any(prompt.question for prompt in arm.prompts):
+        prompts[QUESTION] = [prompt.question or "" for prompt in arm.prompts]
     if arm.starters:
         prompts[STARTER] = prompts["prompt_id"].map(arm.starters)
     if arm.records:  # for a user's metric
@@ -43,25 +45,37 @@ def prompts_for_metrics(arm: Arm, names_answers: bool) -> pd.DataFrame:
     return prompts
 
 
-def judge_of(arm: Arm, names_answers: bool, reward: Metric | None, grading: Grading, bleu_tokenizer: str) -> Judge:
-    """It raises if one of the arm's searches needs what is not there."""
+def judge_of(
+    arm: Arm, names_answers: bool, reward: Metric | None, utilities: Mapping[str, Metric], blank: Texts
+) -> Judge:
+    """It raises if one of the arm's searches needs what is not there. `blank` is what a metric gets beside rows."""
     if not (searches := searches_among(arm.models.cells)):
         return Judge()
     by_id = {prompt.prompt_id: prompt for prompt in arm.prompts}
     prompts = prompts_for_metrics(arm, names_answers).set_index("prompt_id")
     wordings, choices = prompts["prompt"].to_dict(), prompts["choices"].to_dict()
+    grading, tokenizer = blank.grading, arm.checkpoint.tokenizer
+    blank = dataclasses.replace(blank, tokenizer=tokenizer.backend, has_references=any(prompts["reference"].notna()))
 
-    def rewards(prompt_id: int, copy: Copy, texts: Sequence[Continuation]) -> np.ndarray:
-        assert reward
+    def rows_of(prompt_id: int, copy: Copy, texts: Sequence[Continuation]) -> pd.DataFrame:
         given = [row_of(arm, by_id[prompt_id], generation_of(prompt_id, copy, text)) for text in texts]
         rows = generations_table(given).to_pandas().join(prompts, on="prompt_id")
         rows["finish_reason"] = pd.Series([text.finish_reason for text in texts], dtype=object)
+        return rows
+
+    def rewards(prompt_id: int, copy: Copy, texts: Sequence[Continuation]) -> np.ndarray:
+        assert reward
+        rows = rows_of(prompt_id, copy, texts)
         if "answer_prob" in reward.reads:
-            rows["answer_prob"] = [
-                answer_probability(row, grading, arm.checkpoint.tokenizer) for row in rows.itertuples()
-            ]
+            rows["answer_prob"] = [answer_probability(row, grading, tokenizer) for row in rows.itertuples()]
         with _ONE_AT_A_TIME:
-            return rewards_of(Texts(rows, None, grading, bleu_tokenizer), reward)
+            return rewards_of(dataclasses.replace(blank, rows=rows, memo={}), reward)
+
+    def against_each_other(metric: Metric, prompt_id: int, copy: Copy, texts: Sequence[Continuation]) -> np.ndarray:
+        pairs = _as_each_others_references(rows_of(prompt_id, copy, texts))
+        with _ONE_AT_A_TIME:
+            values = rewards_of(dataclasses.replace(blank, rows=pairs, has_references=True, memo={}), metric)
+        return values.reshape(len(texts), len(texts))
 
     @functools.lru_cache(maxsize=4096)
     def read(prompt_id: int, text: str, is_cut_off: bool) -> Answer | None:
@@ -78,8 +92,22 @@ def judge_of(arm: Arm, names_answers: bool, reward: Metric | None, grading: Grad
             return read(prompt_id, text.text, text.finish_reason == "length")
 
     judge = Judge(
-        rewards if reward else None, answer if grading.grader and grading.reads_answers else None, wordings.__getitem__
+        rewards if reward else None,
+        answer if grading.grader and grading.reads_answers else None,
+        wordings.__getitem__,
+        {name: functools.partial(against_each_other, metric) for name, metric in utilities.items()},
     )
     for search in searches:
         search.check(judge, arm.models.settings.samples)
     return judge
+
+
+def _as_each_others_references(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each text and each of them as its reference. It lacks the true reference and answer."""
+    pairs = rows.iloc[np.repeat(np.arange(len(rows)), len(rows))].reset_index(drop=True).assign(answer=None)
+    replies = Texts(rows).replies * len(rows)
+    pairs["reference"] = [[reply] for reply in replies]
+    if RECORD in rows and "reference" in (fields := rows[RECORD].iloc[0]):  # a user's metric gets the record's own form
+        is_listed = isinstance(fields["reference"], list)
+        pairs[RECORD] = pd.Series([{**fields, "reference": [reply] if is_listed else reply} for reply in replies])
+    return pairs

@@ -3,6 +3,7 @@
 An entry is found by the fingerprints of the model and of the token ids, so it can never be stale.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,15 +13,13 @@ import xxhash
 from rich.console import Console
 
 import lm
-from analysis.runs import schema
-from analysis.runs.files import parquet_files, read_parquet
 from analysis.runs.folder import RunFolder
 from experiments.digest import digest
+from experiments.measuring.score_files import ScoreFiles
 from experiments.models.loader import ModelLoader
 from experiments.planning.capacity import Peak, refuse_oversized, scoring_peak
 from experiments.planning.division import split_evenly
 from experiments.progress import token_progress
-from experiments.storage.files import write_parquet
 from lm.model.transformer import Transformer
 
 _TEXTS_PER_FILE = 128
@@ -37,7 +36,7 @@ class ModelOutputs:
 
     def __init__(self, checkpoint: lm.Checkpoint, loader: ModelLoader, folder: RunFolder, console: Console) -> None:
         self._checkpoint, self._loader, self._console = checkpoint, loader, console
-        self._folder = folder.path / schema.SCORES / digest(self.identity(checkpoint))
+        self._files = functools.cache(functools.partial(ScoreFiles, folder, digest(self.identity(checkpoint))))
 
     def scores(self, prompts: Sequence[Ids], continuations: Sequence[Ids]) -> list[lm.Scores]:
         def compute(model: Transformer, pairs: Sequence[Pair]) -> Any:
@@ -74,9 +73,9 @@ class ModelOutputs:
         helpers: Sequence[lm.Checkpoint] = (),
     ) -> list[Any]:
         """The entry of each pair, from the folder `kind` or else from `compute`."""
-        keys, known = list(map(_key, pairs)), self._stored(kind)
+        keys, known = list(map(_key, pairs)), self._files(kind).entries
         if missing := {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}:
-            known |= self._compute_and_store(title, kind, columns, missing, compute, helpers)
+            self._compute_and_store(title, kind, columns, missing, compute, helpers)
         return [known[key] for key in keys]
 
     def identity(self, checkpoint: lm.Checkpoint) -> Any:
@@ -84,11 +83,7 @@ class ModelOutputs:
         return [checkpoint.fingerprints, checkpoint.dtype(self._loader.dtype)]
 
     def lacks(self, kind: str, pairs: list[Pair]) -> bool:
-        return not self._stored(kind).keys() >= set(map(_key, pairs))
-
-    def _stored(self, kind: str) -> dict[str, Any]:
-        tables = (read_parquet(file).to_pandas() for file in parquet_files(self._folder / kind))
-        return {row[0]: row[1:] for table in tables for row in table.itertuples(index=False)}
+        return not self._files(kind).entries.keys() >= set(map(_key, pairs))
 
     def _compute_and_store(
         self,
@@ -98,21 +93,16 @@ class ModelOutputs:
         missing: dict[str, Pair],
         compute: _Compute,
         helpers: Sequence[lm.Checkpoint],
-    ) -> dict[str, Any]:
+    ) -> None:
         lengths = {key: len(first) + len(second) for key, (first, second) in missing.items()}
         refuse_oversized([peak_of(self._checkpoint, self._loader, max(lengths.values()))])
         model, *others = self._loader.load([self._checkpoint, *helpers])
-        folder, computed = self._folder / kind, dict[str, Any]()
-        folder.mkdir(parents=True, exist_ok=True)
         with token_progress(self._console, f"{title}, {self._checkpoint.name}", len(missing)) as advance:
             # Texts of about one length share a pass through the model.
             for keys in split_evenly(sorted(missing, key=lambda key: (lengths[key], key)), _TEXTS_PER_FILE):
                 entries = compute(model, [missing[key] for key in keys], *others)
-                arrays = (pa.array(values, pa.list_(pa.float32())) for values in zip(*entries, strict=True))
-                write_parquet(folder / f"{digest(keys)}.parquet", pa.table([keys, *arrays], ["key", *columns]))
-                computed |= zip(keys, entries, strict=True)
+                self._files(kind).add(dict(zip(keys, entries, strict=True)), columns, pa.list_(pa.float32()))
                 advance(sum(len(missing[key][1]) for key in keys), len(keys))
-        return computed
 
 
 def _key(pair: Pair) -> str:

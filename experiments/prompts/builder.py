@@ -12,7 +12,7 @@ from experiments.data.records import Record
 from experiments.data.selection import Numbered
 from experiments.data.truth import Truth
 from experiments.errors import ExperimentError
-from experiments.models.author import Author
+from experiments.models.author import Author, Conversation
 from experiments.prompts.arm import Arm
 from experiments.prompts.prompt import Prompt, followed_by, other_prompts
 from experiments.prompts.wording import Examples, Wording
@@ -59,12 +59,16 @@ class PromptBuilder:
         dropped, truths, kept, starters, leaked = {}, {}, {}, {}, 0
         for prompt_id, record in records:
             try:
-                tokens, human = self._tokens(models, wording, variant.prefill, record)
+                tokens, human, question = self._tokens(models, wording, variant.prefill, record)
             except _Unusable as reason:
                 dropped[prompt_id] = str(reason)
                 continue
             others = other_prompts(cells, functools.partial(wording.slot, record), framed)
             prompt = Prompt(prompt_id, tokens, human, others, models.settings.chat and not variant.prefill)
+            if question and (models.settings.chat or examples):
+                prompt = prompt._replace(
+                    question=question if isinstance(question, str) else question[-1].get("content")
+                )
             truths[prompt_id] = Truth.of(record, self.fields)
             self._check_fit(models, prompt, truths[prompt_id])
             prompts.append(prompt)
@@ -92,11 +96,11 @@ class PromptBuilder:
 
     def _tokens(
         self, models: Author, wording: Wording, prefill: str, record: Record
-    ) -> tuple[list[int], list[int] | None]:
-        """A record's prompt and human continuation."""
+    ) -> tuple[list[int], list[int] | None, str | Conversation]:
+        """A record's prompt, its human continuation, and its question if it was worded."""
         data, tokenizer = self.data, models.checkpoint.tokenizer
         if data.prompt_tokens is None:
-            return self._framed(models, wording, prefill, record), None
+            return self._framed(models, wording, prefill, record), None, wording.question(record)
         ids = tokenizer.encode_document(record.text(data.field))
         if not ids:
             raise _Unusable("empty")
@@ -105,12 +109,12 @@ class PromptBuilder:
             raise _Unusable("too short to leave a continuation")
         human = ids[cut : cut + models.settings.max_new_tokens]
         if cut == 0:
-            return models.checkpoint.start_ids, human
+            return models.checkpoint.start_ids, human, ""
         if models.settings.chat or wording.template or wording.shots or prefill:
             opening = tokenizer.decode(ids[:cut]).rstrip("\N{REPLACEMENT CHARACTER}")  # less half a character
             opened = record._replace(fields={**record.fields, data.field: opening})
-            return self._framed(models, wording, prefill, opened), human
-        return tokenizer.start_ids + ids[:cut], human
+            return self._framed(models, wording, prefill, opened), human, wording.question(opened)
+        return tokenizer.start_ids + ids[:cut], human, ""
 
     def _framed(self, models: Author, wording: Wording, prefill: str, record: Record) -> list[int]:
         """The ids of the worded record, with the chat's frame and the prefill."""

@@ -20,6 +20,8 @@ class Prompt(NamedTuple):
     """By a rule's template, the prompt in that other context."""
     opens_a_turn: bool = False
     """Whether it ends where a chat's reply starts, with no prefill."""
+    question: str | None = None
+    """What was asked, where `tokens` also hold a chat's markers or examples."""
 
     @property
     def longest(self) -> int:

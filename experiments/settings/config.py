@@ -1,15 +1,18 @@
 """The schema of an experiment's config."""
 
+import functools
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 import decoding
 from analysis.answers.grading import BUILT_IN
-from analysis.metrics.catalogue import samples_needed
+from analysis.metrics.base.metric import Metric
+from analysis.metrics.catalogue import find_utility
 from decoding.batching.consulted import other_contexts
 from decoding.catalogue import BUILTIN
 from decoding.search.interface import searches_among
+from decoding.search.selection import metrics_as_utilities
 from decoding.strategies.strategy import MAX_CELLS
 from experiments.settings.generation import GenerationSettings
 from experiments.settings.metrics import DEFAULT_METRICS, MetricSettings, as_list
@@ -47,6 +50,15 @@ class Config(MetricSettings, GenerationSettings):
     def cells(self) -> decoding.Grid:
         """The distinct strategies, with every grid expanded."""
         return decoding.parse(self.strategies, self.loaded_plugins.rules)
+
+    @functools.cached_property
+    def utilities(self) -> dict[str, Metric]:
+        """The metrics that `mbr` selects by."""
+        return {name: find_utility(name, self.loaded_plugins.metrics) for name in metrics_as_utilities(self.cells)}
+
+    @property
+    def has_custom_metric(self) -> bool:
+        return super().has_custom_metric or any(metric.plugin for metric in self.utilities.values())
 
     @property
     def may_read_answers(self) -> bool:
@@ -90,6 +102,7 @@ class Config(MetricSettings, GenerationSettings):
             choices=data.choices or ("choices" if self.reads("choices") else None),
             reference=data.reference or ("reference" if self.reads("reference") and not data.reference_files else None),
             choices_if_any=lists_choices or any(v.template and CHOICES in v.template.fields for v in self.variants),
+            reference_if_any=self.may_read("reference") and not data.reference_files,
             tests=self.tests or "" if self.runs_tests else None,
         )
 
@@ -166,9 +179,10 @@ class Config(MetricSettings, GenerationSettings):
 
     @model_validator(mode="after")
     def _metrics_have_what_they_need(self) -> Self:
-        for name in self.metrics:
-            if samples_needed(name) > self.samples:
-                raise ValueError(f"{name} needs samples: {samples_needed(name)} or more, not {self.samples}")
+        for name, metric in self.chosen_metrics.items():
+            if metric.samples > self.samples:
+                raise ValueError(f"{name} needs samples: {metric.samples} or more, not {self.samples}")
+        _ = self.utilities  # raises if one is unknown
         for name, column in (("mauve", "features"), ("human_kept", "human_is_kept")):
             if self.reads(column) and self.data.prompt_tokens is None:
                 raise ValueError(f"{name} needs human continuations, so set data.prompt_tokens")

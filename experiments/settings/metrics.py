@@ -11,9 +11,10 @@ from analysis.answers.grader import Grader
 from analysis.answers.grading import BUILT_IN, Grading
 from analysis.code.sandbox import TIME_LIMIT, Sandbox
 from analysis.errors import unknown
-from analysis.measuring.custom import CustomMetric
+from analysis.metrics.base.custom import CustomMetric
 from analysis.metrics.base.metric import Metric
-from analysis.metrics.catalogue import FORCED, find_metric, find_reward, refuse_unreadable
+from analysis.metrics.base.notation import name_in
+from analysis.metrics.catalogue import FORCED, find_metrics, find_reward, refuse_unreadable
 from analysis.metrics.references import bleu_scorer
 from experiments.settings.plugins import Plugins, load_plugins
 from experiments.settings.section import CountOrAuto, DType, Names, Section
@@ -65,13 +66,19 @@ class MetricSettings(Section):
         """Read once, so that the code that runs is the code that is fingerprinted."""
         return load_plugins(self.plugins)
 
-    @property
+    @functools.cached_property
     def chosen_metrics(self) -> dict[str, Metric]:
-        return {name: find_metric(name, self.loaded_plugins.metrics) for name in self.metrics}
+        """By their labels."""
+        return find_metrics(self.metrics, self.loaded_plugins.metrics)
 
-    @property
+    @functools.cached_property
     def reward_metric(self) -> Metric | None:
         return find_reward(self.reward, self.loaded_plugins.metrics) if self.reward else None
+
+    @property
+    def used_metrics(self) -> list[Metric]:
+        """Those of the table, and those that searches ask."""
+        return [*self.chosen_metrics.values(), *filter(None, [self.reward_metric])]
 
     @property
     def grading(self) -> Grading:
@@ -86,8 +93,7 @@ class MetricSettings(Section):
 
     @property
     def needs_a_sandbox(self) -> bool:
-        metrics = filter(None, [*self.chosen_metrics.values(), self.reward_metric])
-        return self.runs_tests or any(metric.looks_at_code for metric in metrics)
+        return self.runs_tests or any(metric.looks_at_code for metric in self.used_metrics)
 
     @property
     def needs_answers(self) -> bool:
@@ -114,17 +120,19 @@ class MetricSettings(Section):
     @property
     def has_custom_metric(self) -> bool:
         """Or a user's grader. Either may read any field of a record."""
-        is_custom = any(name in self.loaded_plugins.metrics for name in (*self.metrics, self.reward))
-        return is_custom or bool(self.grading.custom)
+        return any(metric.plugin for metric in self.used_metrics) or bool(self.grading.custom)
 
     def reads(self, *columns: str) -> bool:
         """Whether a chosen metric or the reward needs one of these columns."""
-        metrics = filter(None, [*self.chosen_metrics.values(), self.reward_metric])
-        return any(column in metric.reads for metric in metrics for column in columns)
+        return any(column in metric.reads for metric in self.used_metrics for column in columns)
+
+    def with_metrics(self, metrics: list[str]) -> Self:
+        changed = self.model_copy(update={"metrics": metrics})
+        vars(changed).pop("chosen_metrics", None)
+        return changed
 
     def may_read(self, column: str) -> bool:
-        metrics = filter(None, [*self.chosen_metrics.values(), self.reward_metric])
-        return any(column in metric.may_read for metric in metrics)
+        return any(column in metric.may_read for metric in self.used_metrics)
 
     @field_serializer("plugins")
     def _write_plugins(self, plugins: list[str | type], info: FieldSerializationInfo) -> list[Any]:
@@ -139,7 +147,8 @@ class MetricSettings(Section):
             if classes := [
                 entry for entry in entries if isinstance(entry, type) and issubclass(entry, _TAKE_CLASSES[key])
             ]:
-                names = [entry.name if entry in classes else entry for entry in entries]
+                called = {name_in(entry) for entry in entries if isinstance(entry, str)}
+                names = [x.name if x in classes else x for x in entries if x not in classes or x.name not in called]
                 plugins = [*as_list(values.get("plugins", [])), *classes]
                 values = values | {key: names if key == "metrics" else names[0], "plugins": plugins}
         return values
@@ -149,7 +158,7 @@ class MetricSettings(Section):
         """Each call raises an error that names the fault."""
         if self.grader and self.grader not in (graders := [*BUILT_IN, *self.loaded_plugins.graders]):
             raise ValueError(unknown("grader", self.grader, graders))
-        rewards = {self.reward: find_reward(self.reward, self.loaded_plugins.metrics)} if self.reward else {}
+        rewards = {str(self.reward): self.reward_metric} if self.reward_metric else {}
         refuse_unreadable(self.chosen_metrics | rewards, self.grading)
         if self.reads("preference") and not self.judge:
             raise ValueError(

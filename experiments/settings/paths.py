@@ -15,6 +15,9 @@ _QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 _CALL_WITH_A_PATH = re.compile(
     r"""\b(speculative|contrastive_decoding|experts|json_schema|grammar)\s*\((?:"[^"]*"|'[^']*'|[^)"'])*"""
 )
+_SCORER = re.compile(
+    r"""(\b(?:semantic_diversity|semantic_entropy|similarity|bertscore|classifier)\s*\(\s*(?:model\s*=\s*)?["'])([^"']*)"""
+)
 
 
 def anchored(value: Any, folder: Path, paths: Mapping[str, Anchor], key: str = "") -> Any:
@@ -67,7 +70,12 @@ def anchor_helpers(expression: str, folder: Path) -> str:
         path = anchor_model(quoted[2], folder)
         return quoted[0] if path == quoted[2] else repr(path)
 
-    return _CALL_WITH_A_PATH.sub(lambda call: _QUOTED.sub(anchor, call[0]), expression)
+    return _CALL_WITH_A_PATH.sub(lambda call: _QUOTED.sub(anchor, call[0]), anchor_scorer(expression, folder))
+
+
+def anchor_scorer(expression: str, folder: Path) -> str:
+    """Make the path of a learned metric's model absolute."""
+    return _SCORER.sub(lambda call: call[1] + anchor_model(call[2], folder).replace("\\", "/"), expression)
 
 
 MODEL_PATHS: dict[str, Anchor] = {
@@ -75,6 +83,8 @@ MODEL_PATHS: dict[str, Anchor] = {
     "model.tokenizer": anchor_model,
     "scorer": anchor_model,
     "feature_model": anchor_model,
+    "metrics": anchor_scorer,
+    "reward": anchor_scorer,
     "plugins": anchor_file,
     "python": anchor_program,
 }

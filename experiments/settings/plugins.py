@@ -23,7 +23,7 @@ from experiments.errors import ExperimentError
 
 if TYPE_CHECKING:
     from analysis.answers.grader import Grader
-    from analysis.metrics.base.metric import Metric
+    from analysis.metrics.base.custom import CustomMetric
 
 # A metric becomes a column beside these.
 _OTHER_COLUMNS = {*KEY, "prompt_id", "sample", "given_answer", "n", "on_frontier"}
@@ -36,7 +36,7 @@ PluginSource = str | Path | type
 class Plugins(NamedTuple):
     rules: dict[str, type[Component]]
     """The searches and the utilities too."""
-    metrics: dict[str, "Metric"]
+    metrics: dict[str, type["CustomMetric"]]
     graders: dict[str, "Grader"]
     fingerprints: dict[str, str | None]
     """For each one's name, that of its file. A class that came without a file has none."""
@@ -47,7 +47,7 @@ class Plugins(NamedTuple):
             name for name, rule in self.rules.items() if name in (UTILITIES if issubclass(rule, Utility) else BUILTIN)
         ]
         if self.metrics:
-            from analysis.metrics.catalogue import METRICS  # it brings pandas, which streaming does without
+            from analysis.metrics.catalogue import BUILT_IN as METRICS  # it brings pandas, which streaming does without
 
             names += [name for name in self.metrics if name in METRICS]
         if self.graders:
@@ -71,12 +71,9 @@ class Plugins(NamedTuple):
                 versions[name] |= {"code": bytecode_fingerprint(rule), "python": "{}.{}".format(*sys.version_info)}
         return versions
 
-    def version_of(self, name: str | None) -> str | None:
-        """Likewise for a metric or a grader, unless it is built in. That of a file is taken before it first runs."""
-        if name is None or name not in (*self.metrics, *self.graders):
-            return None
-        cls = type(self.graders.get(name) or self.metrics[name].compute.__self__)  # type: ignore[attr-defined]
-        if not (self.fingerprints[name] and cls in _LAST_SEEN):
+    def version_of(self, cls: type) -> str:
+        """Likewise for one of its metrics or graders. That of a file is taken before it first runs."""
+        if not (self.fingerprints.get(cls.name) and cls in _LAST_SEEN):  # type: ignore[attr-defined]
             _LAST_SEEN[cls] = fingerprint(cls)
         return _LAST_SEEN[cls]
 
@@ -109,12 +106,12 @@ def load_plugins(sources: Iterable[PluginSource]) -> Plugins:
 
 def _of_class(cls: type) -> Plugins:
     from analysis.answers.grader import Grader
-    from analysis.measuring.custom import CustomMetric
+    from analysis.metrics.base.custom import CustomMetric
 
     if issubclass(cls, Rule | Search | Utility):
         return Plugins({cls.name: cls}, {}, {}, {cls.name: None})
     if issubclass(cls, CustomMetric):
-        return Plugins({}, {cls.name: cls().describe()}, {}, {cls.name: None})
+        return Plugins({}, {cls.name: cls}, {}, {cls.name: None})
     if issubclass(cls, Grader):
         return Plugins({}, {}, {cls.name: cls()}, {cls.name: None})
     return Plugins({}, {}, {}, {})
@@ -146,7 +143,7 @@ def _stamp(module: str) -> bytes | None:
 def _execute(path: Path, source: bytes) -> Plugins:
     """Run the very bytes that are fingerprinted: no bytecode cache, and no clash with an importable name."""
     from analysis.answers.grader import Grader
-    from analysis.measuring.custom import CustomMetric
+    from analysis.metrics.base.custom import CustomMetric
 
     module = types.ModuleType(f"{_MODULE_PREFIX}{xxhash.xxh3_64_hexdigest(bytes(path) + source)}")
     module.__file__ = str(path)
@@ -158,7 +155,7 @@ def _execute(path: Path, source: bytes) -> Plugins:
         for rule in rules.values():
             rule.annotations()
             _LAST_SEEN[rule] = fingerprint(rule)  # before the rule has run, and perhaps filled a cache of its own
-        metrics = {name: metric().describe() for name, metric in classes_of(module, CustomMetric).items()}
+        metrics = classes_of(module, CustomMetric)
         graders = {name: grader() for name, grader in classes_of(module, Grader).items()}
         return Plugins(
             rules, metrics, graders, dict.fromkeys([*rules, *metrics, *graders], xxhash.xxh3_128_hexdigest(source))

@@ -24,18 +24,19 @@ class Published(Section):
 
     def canonical_values(self, plugins: Plugins) -> dict[str, dict[str, float]]:
         """By the cells' own labels."""
-        found = {}
+        found: dict[str, dict[str, float]] = {}
         for expression, values in self.values.items():
             labels = [HUMAN]
             if expression != HUMAN:
                 labels = [cell.label for cell in decoding.parse(expression, plugins.rules)]
             if len(labels) > 1:
                 raise ValueError(f"published.values: {expression!r} is a grid, and values belong to one cell")
+            found[labels[0]] = {}
             for name, value in values.items():
-                least, most = find_metric(name, plugins.metrics).bounds
-                if not least <= value <= most:
+                label, metric = find_metric(name, plugins.metrics)
+                if not metric.bounds[0] <= value <= metric.bounds[1]:
                     raise ValueError(f"published.values: {name} cannot be {value}. Write a rate as a fraction")
-            found[labels[0]] = values
+                found[labels[0]][label] = value
         return found
 
     def changed_settings(self, settings: Mapping[str, Any]) -> list[str]:

@@ -50,7 +50,8 @@ class ScoreConfig(MetricSettings):
     @property
     def truth_fields(self) -> TruthFields:
         """A user's metric may want the answers though no other does."""
-        named = {column: column for column in [*self.truth_columns, *(["answer"] if self.plugins else [])]}
+        optional = [*(["answer"] if self.plugins else []), *filter(self.may_read, ["reference"])]
+        named = {column: column for column in [*self.truth_columns, *optional]}
         fields = TruthFields(named.get("answer"), named.get("choices"), named.get("reference"), self.reads("answer"))
         return fields._replace(tests=self.tests or "") if self.runs_tests else fields
 

@@ -86,6 +86,8 @@ class TruthFields(NamedTuple):
     """Whether a list in the column `choices` counts, though `choices` names none."""
     tests: str | None = None
     """The template of a program's tests, which are then the answer. An empty one follows from the record."""
+    reference_if_any: bool = False
+    """Likewise whether the column `reference` counts."""
 
 
 class FileName(NamedTuple):

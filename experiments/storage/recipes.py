@@ -32,6 +32,8 @@ def recipes_of(
             recipe = recipes[name, arm.variant, cell.label] = model | _of_strategy(cell, manifest, rule_versions)
             if arm.is_served:  # a text that it has cut off cannot be taken further
                 recipe["settings"]["max_new_tokens"] = manifest["settings"]["max_new_tokens"]
+            if isinstance(cell.search, Mbr) and (utility := judged_by["utilities"].get(cell.search.utility)):
+                recipe["settings"]["the utility's version"] = utility
             if isinstance(search := cell.search, Search):
                 asks = {"reward", "answer"} if search.name in rule_versions else set(search.needs)
                 recipe |= {"reward": judged_by["reward"]} if "reward" in asks and "reward" in judged_by else {}

@@ -20,7 +20,7 @@ from experiments.storage.files import write_text
 from experiments.workflows.parameter_search import ParameterSearch
 from experiments.workflows.running import run
 
-_WITHOUT_HUMAN_VALUE = ("mauve", "eos_rate", "kept_size", "kept_mass")
+_WITHOUT_HUMAN_VALUE = ("mauve", "eos_rate", "cut_off", "kept_size", "kept_mass")
 
 
 class _Value(NamedTuple):
@@ -51,7 +51,8 @@ def calibrate(
     if not isinstance(config, Config):
         raise ExperimentError("calibrate takes one task. A task's own config is in its run folder")
     searches = [ParameterSearch.of(expression, config.loaded_plugins.rules) for expression in config.strategies]
-    description = _check_request(config, metric, target, rounds)
+    metric, description = find_metric(metric, config.loaded_plugins.metrics)
+    _check_request(config, metric, description, target, rounds)
     scale = np.log if description.is_exponential else np.asarray
 
     for round_number in range(1, rounds + 1):
@@ -75,15 +76,13 @@ def calibrate(
     return table
 
 
-def _check_request(config: Config, metric: str, target: float | None, rounds: int) -> Metric:
+def _check_request(config: Config, metric: str, description: Metric, target: float | None, rounds: int) -> None:
     if len(config.model) > 1 or len(config.variants) > 1:
         raise ExperimentError("calibrate takes one model and one variant of the prompts")
     if target is None and (config.data.prompt_tokens is None or metric in _WITHOUT_HUMAN_VALUE):
         raise ExperimentError(f"there is no human {metric} to aim for. Give --target, or set data.prompt_tokens")
-    description = find_metric(metric, config.loaded_plugins.metrics)
     if rounds < 1 or not (target is None or description.bounds[0] <= target <= description.bounds[1]):
         raise ExperimentError(f"rounds must be 1 or more, and a target for {metric} within {description.bounds}")
-    return description
 
 
 def _run(config: Config, out: Path, metric: str, quiet: bool, report: bool = False, **changes: Any) -> pd.DataFrame:
@@ -130,7 +129,7 @@ def _outcome(
 
 
 def calibration_layout(table: pd.DataFrame, config: Config) -> TextTable:
-    style, rows = vars(find_metric(table["metric"].iloc[0], config.loaded_plugins.metrics)), []
+    style, rows = vars(find_metric(table["metric"].iloc[0], config.loaded_plugins.metrics)[1]), []
     for row in table.to_dict("records"):
         is_exact = row["target_low"] == row["target_high"]
         value = Entry(number(row["value"], style), bounds(row["ci_low"], row["ci_high"], style))

@@ -15,7 +15,7 @@ from experiments.data.imported_truth import read_truths, refuse_missing, settled
 from experiments.data.problems import Problems
 from experiments.errors import ExperimentError
 from experiments.generation.imported import ImportedRows
-from experiments.measuring.evaluator import TextGroup, with_weights
+from experiments.measuring.evaluator import Evaluator, TextGroup, with_weights
 from experiments.measuring.forced_scores import ForcedTexts
 from experiments.measuring.model_outputs import ModelOutputs, peak_of
 from experiments.models.loader import ModelLoader
@@ -29,7 +29,7 @@ from experiments.settings.variants import DEFAULT_VARIANT
 from experiments.storage import manifest
 from experiments.storage.staleness import refuse_losses
 from experiments.storage.writer import RunWriter
-from experiments.workflows.task import RowJob, Task, evaluator_of
+from experiments.workflows.task import RowJob, Task, measuring_of
 from lm import Checkpoint
 
 
@@ -40,7 +40,8 @@ class FromFiles(Task):
         self.name, self.folder = "", RunWriter(out, "score")
         self._previous = self.folder.previous_manifest()
         stored = Stored.of(self.folder.prompts()) if (self.folder.path / PROMPTS).exists() else Stored()
-        layout = config.format, config.columns, config.reads("reference"), config.needs_text, config.by
+        is_aligned = config.reads("reference") or config.may_read("reference")
+        layout = config.format, config.columns, is_aligned, config.needs_text, config.by
         importer = Importer(config.limit, *layout, stored, Problems(config.problems) if config.problems else None)
         imports = importer.read(config.files, config.reference or ())
         config = self.config = _with_metrics_for(config, imports)
@@ -59,8 +60,8 @@ class FromFiles(Task):
                 self._author = model
             else:
                 config = config.model_copy(update={"scorer": list(dict.fromkeys([config.model, *config.scorer]))})
-        self._loader = ModelLoader(config.dtype, config.weight_shards)
-        self.evaluator = evaluator_of(config, config.chosen_metrics, grading, self._loader, names)
+        loader = ModelLoader(config.dtype, config.weight_shards)
+        self.evaluator = Evaluator(measuring_of(config, grading), loader, names.open)
         for name in self.evaluator.metrics_lacking(given=("kept_size", "kept_mass", "finish_reason")):
             with_weights(self._author, name)
 
@@ -94,7 +95,9 @@ class FromFiles(Task):
             peaks = self.evaluator.peaks(self._author, prompt, new)
             if self._is_scored:
                 peaks.append(
-                    peak_of(self._model, self._loader, min(prompt + new, self._model.architecture.context_length))
+                    peak_of(
+                        self._model, self.evaluator.loader, min(prompt + new, self._model.architecture.context_length)
+                    )
                 )
             refuse_oversized(peaks)
 
@@ -128,7 +131,7 @@ class FromFiles(Task):
 
     def _store(self, console: Console) -> None:
         if self._is_scored:
-            ModelOutputs(self._model, self._loader, self.folder, console).add_scores(self._rows.rows)
+            ModelOutputs(self._model, self.evaluator.loader, self.folder, console).add_scores(self._rows.rows)
         self.folder.put_by_strategy(self._rows.rows)
 
 
@@ -140,7 +143,7 @@ def _with_metrics_for(config: ScoreConfig, imports: Imports) -> ScoreConfig:
         if answered or not config.grading.reads_answers:
             metrics = ["pass@1" if config.grader == "code" else "accuracy", "length"]
         metrics = ["win_rate", "win_rate_lc", "length"] if config.judge else metrics
-        config = config.model_copy(update={"metrics": metrics})
+        config = config.with_metrics(metrics)
     for name, column in (("mauve", "features"), ("human_kept", "human_is_kept")):
         if config.reads(column) and not (imports.references or any(text.strategy == HUMAN for text in imports.texts)):
             raise ExperimentError(f"{name} needs human text. Give it as --reference FILE")

@@ -13,6 +13,7 @@ from analysis.runs.files import Place, as_path
 from analysis.runs.folder import RunFolder
 from analysis.runs.schema import METRIC_COLUMNS, TASKS
 from analysis.runs.tasks import stacked
+from analysis.scorers.scorer import release
 from experiments.errors import ExperimentError
 from experiments.measuring.evaluator import do_by_model
 from experiments.planning.shards import WHOLE, Shard
@@ -75,9 +76,11 @@ def run(
             suite.begin_tasks(list(config.tasks), to_yaml(config))
 
         jobs = [job for task in tasks for job in task.begin(share, console)]
-        if any(job.new_texts for job in jobs):  # a judge that is not there must not show only afterwards
+        if any(job.new_texts for job in jobs):  # a faulty judge or scorer must not show only afterwards
             for judge in dict.fromkeys(filter(None, (task.evaluator.judge for task in tasks))):
                 Client(judge).check()
+            for task in tasks:
+                task.evaluator.rehearse()
         _store_rows(tasks, jobs, share, console)
         new_rows = sum(job.new_texts for job in jobs)
         if share != WHOLE and (left := sum(task.rows_left() for task in tasks)):
@@ -116,7 +119,10 @@ def _store_rows(tasks: Sequence[Task], jobs: Sequence[RowJob], shard: Shard, con
     forcing = [job for task in tasks for job in task.evaluator.forcing_jobs(task.folder, task.groups, console)]
     for model in dict.fromkeys(group.author for task in tasks for group in task.groups):
         for job in (job for job in jobs if job.author is model):
-            job.do()
+            try:
+                job.do()
+            finally:
+                release()  # of a reward's scorer
         for author, force in forcing if shard == WHOLE else ():  # of several shards, the last does this
             if author is model:
                 force()

@@ -5,7 +5,11 @@ import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from analysis.answers.grading import Grading
+from analysis.metrics.base.metric import Metric
+from analysis.metrics.base.texts import Texts
 from analysis.metrics.catalogue import METRICS
 from analysis.runs.schema import Manifest
 from decoding import Grid
@@ -17,18 +21,20 @@ from experiments.data.sources import read_records
 from experiments.data.truth import answers_among, settled
 from experiments.measuring.evaluator import Evaluator
 from experiments.measuring.judge import judge_of
+from experiments.measuring.score_files import Telling
 from experiments.models.loader import ModelLoader
 from experiments.models.model_set import ModelSet
 from experiments.models.names import ModelNames, with_short_schema_names
 from experiments.models.served import ServedModel
 from experiments.planning.capacity import Peak
 from experiments.planning.planner import Work
+from experiments.progress import stderr
 from experiments.prompts.arm import Arm
 from experiments.prompts.builder import PromptBuilder
 from experiments.prompts.wording import Examples
 from experiments.settings.config import Config
 from experiments.storage.manifest import started
-from experiments.workflows.task import evaluator_of
+from experiments.workflows.task import measuring_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Study:
     started: datetime.datetime
     rule_versions: Mapping[str, Any]
     judged_by: Mapping[str, Any]
-    """What identifies the `reward` and the `grader` that searches are given."""
+    """What identifies the `reward`, the `utilities` and the `grader` that searches are given."""
 
     @classmethod
     def prepare(
@@ -58,7 +64,8 @@ class Study:
         rule_versions = config.loaded_plugins.rule_versions()
         arms = prepare_arms(config, loader, now, names, task)
         evaluator = _evaluator(config, loader, names, arms)
-        judging = config.names_answers, config.reward_metric, evaluator.grading, config.bleu_tokenizer
+        blank = Texts(pd.DataFrame(), None, evaluator.grading, config.bleu_tokenizer, store=Telling(stderr()))
+        judging = config.names_answers, config.reward_metric, config.utilities, blank
         arms = [dataclasses.replace(arm, judge=judge_of(arm, *judging)) for arm in arms]
         judged_by = _judged_by(config, evaluator.grading) if searches_among(config.cells) else {}
         return cls(arms, arms if config.needs_text else [], evaluator, loader, now, rule_versions, judged_by)
@@ -111,7 +118,7 @@ def prepare_arms(
 
 def _evaluator(config: Config, loader: ModelLoader, names: ModelNames, arms: list[Arm]) -> Evaluator:
     """Open the metrics' models, and check that they can read the longest texts."""
-    metrics = config.chosen_metrics
+    metrics = dict(config.chosen_metrics)
     if config.needs_text and any(method_of(cell).reach > 1 for cell in config.cells):  # speculative sampling
         metrics.setdefault("acceptance_rate", METRICS["acceptance_rate"])
     if config.needs_text and any(matches(cell.rules, "") is not None for cell in config.cells):
@@ -124,7 +131,8 @@ def _evaluator(config: Config, loader: ModelLoader, names: ModelNames, arms: lis
     ):
         everyone = answers_among(read_records(config.source), config.truth_fields) if config.data.limit else ()
         grading = settled(grading, (truth for arm in arms for truth in arm.truths.values()), everyone)
-    evaluator = evaluator_of(config, metrics, grading, loader, names)
+    asked = measuring_of(config, grading)._replace(metrics=metrics, utilities=list(config.utilities.values()))
+    evaluator = Evaluator(asked, loader, names.open)
     for arm in arms:
         if isinstance(arm.models, ServedModel):
             arm.models.refuse(evaluator.metrics_lacking(arm.models.columns_given))
@@ -134,16 +142,19 @@ def _evaluator(config: Config, loader: ModelLoader, names: ModelNames, arms: lis
 
 
 def _judged_by(config: Config, grading: Grading) -> dict[str, Any]:
-    grader: list[Any] = [
-        grading.grader,
-        grading.pattern,
-        *filter(None, [config.loaded_plugins.version_of(grading.grader)]),
-    ]
+    version_of = config.loaded_plugins.version_of
+
+    def source(metric: Metric) -> str | None:
+        return metric.scorer.identity if metric.scorer else version_of(metric.plugin) if metric.plugin else None
+
+    grader: list[Any] = [grading.grader, grading.pattern]
+    grader += [version_of(type(grading.custom))] if grading.custom else []
     grader += [config.time_limit] if config.runs_tests else []
+    found = {"grader": grader, "utilities": {name: source(metric) for name, metric in config.utilities.items()}}
     if not (metric := config.reward_metric):
-        return {"grader": grader}
-    reward: dict[str, Any] = {"name": config.reward, "source": config.loaded_plugins.version_of(config.reward)}
+        return found
+    reward: dict[str, Any] = {"name": config.reward, "source": source(metric)}
     settings = {"answer": grader, "answer_prob": grading.confidence, "reference": config.bleu_tokenizer}
     reward["settings"] = [value for column, value in settings.items() if column in metric.reads]
-    reward["sees_truth"] = not metric.reads or bool(settings.keys() & set(metric.reads))
-    return {"grader": grader, "reward": reward}
+    reward["sees_truth"] = not metric.reads or bool(settings.keys() & {*metric.reads, *metric.may_read})
+    return found | {"reward": reward}

@@ -1,18 +1,15 @@
 """One task's way through a run, wherever its rows come from. A config without tasks is one such task."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import pandas as pd
 from rich.console import Console
 
 from analysis.answers.grading import Grading
-from analysis.metrics.base.metric import Metric
 from analysis.runs.schema import Manifest
-from experiments.measuring.evaluator import Evaluator, TextGroup
-from experiments.models.loader import ModelLoader
-from experiments.models.names import ModelNames
+from experiments.measuring.evaluator import Evaluator, Measuring, TextGroup
 from experiments.planning.shards import Shard
 from experiments.settings.config_files import to_yaml
 from experiments.settings.metrics import MetricSettings
@@ -79,6 +76,8 @@ class Task(abc.ABC):
         self.manifest = self.describe_rows(weights=True)
         scorers = self.evaluator.checkpoints
         self.manifest["scorers"] = {own.name: manifest.identify(own, config.dtype, weights=True) for own in scorers}
+        if learned := self.evaluator.learned:
+            self.manifest["learned"] = {own.short_name: own.identity for own in learned}
         self.manifest["measuring"] = (
             config.model_dump(include={"metrics", "samples", "answer_pattern", "confidence", "bleu_tokenizer"})
             | {"grader": grading.grader, "choice_form": grading.choice_form}
@@ -104,8 +103,15 @@ class Task(abc.ABC):
         return measurements.cells
 
 
-def evaluator_of(
-    config: MetricSettings, metrics: Mapping[str, Metric], grading: Grading, loader: ModelLoader, names: ModelNames
-) -> Evaluator:
-    models = config.scorer, config.feature_model, loader, names.open, config.judge
-    return Evaluator(metrics, config.reward_metric, grading, config.bleu_tokenizer, *models)
+def measuring_of(config: MetricSettings, grading: Grading) -> Measuring:
+    return Measuring(
+        config.chosen_metrics,
+        config.reward_metric,
+        grading,
+        config.bleu_tokenizer,
+        config.scorer,
+        config.feature_model,
+        config.judge,
+        config.needs_a_sandbox,
+        config.loaded_plugins.version_of,
+    )

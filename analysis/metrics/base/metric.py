@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 from analysis.metrics.base.texts import Texts
+from analysis.scorers.scorer import Scorer
 from analysis.statistics.estimate import Estimate
 
 
@@ -43,3 +44,16 @@ class Metric:
     """Whether it needs the sandbox."""
     needs_read_answers: bool = False
     """Whether a verdict is not enough, since it needs the answer that a text gives."""
+    samples: int = 1
+    """The fewest samples of a prompt with which it has a value."""
+    plugin: type | None = None
+    """The user's class, if it is theirs."""
+    scorer: Scorer | None = None
+    """The model of a learned metric."""
+    check: Callable[[], None] = lambda: None
+    """Raises if it is sure to fail, whatever the texts. It may fetch a scorer's description, and no weights."""
+
+    @property
+    def is_of_a_task(self) -> bool:
+        """Whether it judges a text by a right answer or a reference."""
+        return "text" in self.reads and not {"answer", "reference"}.isdisjoint(self.reads)

@@ -8,11 +8,17 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from tokenizers import Tokenizer
 
+from analysis.answers.grader import prompts_of
 from analysis.answers.grading import Grading
 from analysis.answers.programs import STARTER
+from analysis.answers.readers import as_texts
+from analysis.answers.spans import reply_in
+from analysis.metrics.base.store import Store
 from analysis.runs.schema import GENERATION_COLUMNS
 from analysis.statistics.resampling import subsets
+from analysis.text.token_stream import tokens_before
 
 Ids = NDArray[np.int64]
 CUT_OFF = "cut off by max_new_tokens"
@@ -24,6 +30,8 @@ UNSURE_ENDING = "_unsure_ending"
 """A column that is true where another engine has one word for both kinds of ending."""
 RECORD = "_record"
 """A column with the fields of each row's record in its dataset. Built-in metrics never read those."""
+QUESTION = "_question"
+"""A column with what was asked, where the prompt also holds a chat's markers or examples."""
 _OURS = {*GENERATION_COLUMNS.names, "prompt", "answer"} - {"cost", "matched", "reward_calls"}
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,6 +46,11 @@ class Texts:
     """The human texts of the same model and variant."""
     grading: Grading = dataclasses.field(default_factory=Grading)
     bleu_tokenizer: str = "13a"
+    tokenizer: Tokenizer | None = None
+    """That of the rows' model."""
+    store: Store = dataclasses.field(default_factory=Store)
+    has_references: bool = False
+    """Whether any cell of the study has some. The human row has none of its own."""
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
@@ -92,10 +105,34 @@ class Texts:
         """1 where a text is in a subset of the prompts, as [texts, 1 + SUBSETS]. The first holds every text."""
         return subsets(self.prompts)[self.prompt].astype(np.float32)
 
+    @functools.cached_property
+    def replies(self) -> list[str]:
+        """Each text less its thought."""
+        return [reply_in(*pair).text for pair in zip(self.rows["text"], prompts_of(self.rows), strict=True)]
+
+    @functools.cached_property
+    def references(self) -> list[tuple[str, ...]]:
+        return [as_texts(reference) or (str(reference),) for reference in self.rows["reference"]]
+
+    @property
+    def label(self) -> str:
+        return str(self.rows["strategy"].iloc[0])
+
+    def tokens_before(self, row: int, places: Sequence[int]) -> list[int]:
+        """For places among a text's characters, how many of its tokens end there or earlier."""
+        ids = self.tokens[row].tolist()
+        if self.tokenizer is None:
+            return [round(place * len(ids) / len(self.rows["text"].iloc[row])) for place in places]
+        prompt = self.rows["prompt_tokens"].iloc[row] if "prompt_tokens" in self.rows else ()
+        return tokens_before(places, self.tokenizer, list(map(int, prompt)), ids)
+
+    def note_on_places(self) -> str:
+        return "" if self.tokenizer else "no tokenizer was given, so a text's tokens are taken to be of equal length"
+
     @property
     def for_users(self) -> pd.DataFrame:
         """The rows with the dataset's fields as columns, but for those that have the name of one of ours."""
-        rows = self.rows.drop(columns=[RECORD, RANK, UNORDERED, UNSURE_ENDING, STARTER], errors="ignore")
+        rows = self.rows.drop(columns=[RECORD, RANK, UNORDERED, UNSURE_ENDING, STARTER, QUESTION], errors="ignore")
         if RECORD not in self.rows:
             return rows
         fields = pd.DataFrame(list(self.rows[RECORD]), self.rows.index, dtype=object).infer_objects()

@@ -22,7 +22,7 @@
     return code < 0 ? null : { loops: code & 1, "cut off": code & 2, verdict: VERDICTS[code >> 2] };
   }
 
-  const wholeText = (text) => text.text ?? text.pieces.join("");
+  const wholeText = (text) => text.text ?? (text.pieces ?? text.parts).join("");
   const holds = (text, words) => text.toLowerCase().includes(words);
   const wordingOf = (prompt, cell) => prompt.wordings[prompt.of[cell.arm]];
   const slotsOf = (cells) => cells.flatMap((cell) => cell.slots);
@@ -48,15 +48,24 @@
     return facts.join(" · ");
   }
 
+  // In a loop, a line break gets a sign, so that a loop of nothing else can be seen.
+  function stretch(characters, shade, isInLoop) {
+    if (!isInLoop) return element("span", shade, characters);
+    const whole = element("span", `${shade} loop`);
+    whole.append(...characters.split(/(\n)/).map((part) => (part === "\n" ? element("i", "break", part) : part)));
+    return whole;
+  }
+
   // The text, and a line under it for the token that the pointer or the arrow keys are at.
   function body(text) {
     const whole = Object.assign(element("p", "body", text.text), { tabIndex: 0 });
+    text.parts?.forEach((part, index) => whole.append(stretch(part, "", index % 2)));
     if (!text.pieces) return [whole];
     const line = element("p", "note token");
     const spans = text.pieces.map((piece, index) => {
       const probability = text.logprobs ? Math.exp(text.logprobs[index]) : 1;
       const shade = [0.5, 0.1, 0.01, 0.001].filter((level) => probability <= level).length;
-      const span = element("span", `p${shade}${index >= text.tokens - text.loop ? " loop" : ""}`, piece);
+      const span = stretch(piece, `p${shade}`, text.loops.some(([start, end]) => start <= index && index < end));
       whole.append(span);
       return span;
     });
@@ -67,7 +76,7 @@
       spans[current]?.classList.add("current");
       line.textContent = spans[current] ? describe(text, current) : "";
     }
-    whole.addEventListener("pointerover", ({ target }) => point(spans.indexOf(target)));
+    whole.addEventListener("pointerover", ({ target }) => point(spans.indexOf(target.closest("span"))));
     for (const name of ["mouseleave", "blur"]) whole.addEventListener(name, () => point(-1));
     whole.addEventListener("keydown", ({ key }) => {
       const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
@@ -86,7 +95,7 @@
       text && `${text.tokens} token${text.tokens === 1 ? "" : "s"}`,
       text && !wholeText(text).trim() && "blank",
       marks["cut off"] && "cut off",
-      marks.loops && (text?.loop ? `loops from token ${text.tokens - text.loop}` : "loops"),
+      marks.loops && (text?.loops?.length ? `loops from token ${text.loops[0][0]}` : "loops"),
     ];
     const whole = element("article", "text");
     whole.append(element("p", "note facts", facts.filter(Boolean).join(" · ")));

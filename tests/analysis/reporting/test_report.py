@@ -35,7 +35,7 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
     assert sections(tab)[:6] == ["Findings", "Table", "Texts", "At a glance", "Heat maps", "By parameter"]
     assert tab.locator(".finding .aim").first.inner_text() == "closer to human is better"
     figures = tab.locator("figure").count()
-    assert len(list(Path("out/figures").glob("*.pdf"))) == len(list(Path("out/figures").glob("*.png"))) == figures == 8
+    assert len(list(Path("out/figures").glob("*.pdf"))) == len(list(Path("out/figures").glob("*.png"))) == figures == 9
     curve = tab.locator("figure", has_text="curves-top_p").locator("svg text").all_text_contents()
     assert curve[:3] == ["0.8", "0.95", "top_p"]
 
@@ -71,7 +71,7 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
 
 
 def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(scored, opened):
-    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so ababab"}]
+    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so " + "ab" * 50 + " ends"}]
     tab = opened(
         report(scored("out", [record | {"prompt": NASTY} for record in records], "perplexity", keep_prompt=True))
     )
@@ -79,12 +79,12 @@ def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(score
     assert [tab.locator(place).first.text_content().strip() for place in ("td", ".wording", ".body")] == [SHOWN] * 3
     assert {SHOWN, f"Prompt 0: {SHOWN}", "_loops"} <= set(tab.locator("svg text").all_text_contents())
     assert SHOWN in tab.inner_text("#findings") and SHOWN in tab.inner_text("#methods")
-    assert "".join(tab.locator(".body .loop").all_inner_texts()) == "ababab"
+    assert "".join(tab.locator(".body .loop").all_inner_texts()) == "ab" * 50
 
 
 def test_a_single_cell_an_unfinished_run_and_an_empty_one(study, opened, no_files):
     go("strategies=greedy", "data.prompt_tokens=null", "batch_size=4")
-    assert sections(opened(report("out")))[:5] == ["Findings", "Table", "Texts", "At a glance", "Tokens"]
+    assert sections(opened(report("out")))[:5] == ["Findings", "Table", "Texts", "At a glance", "Along the text"]
     Path("out/metrics.csv").unlink()
     first, second = Path("out/generations").iterdir()
     first.unlink()

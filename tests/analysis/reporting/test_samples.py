@@ -7,7 +7,7 @@ from analysis.reporting import samples
 
 pytestmark = pytest.mark.usefixtures("no_files")
 
-ODD = {3: "It is 8.", 12: "No idea.", 70: "7 ababab", 75: "A needle: 7"}
+ODD = {3: "It is 8.", 12: "No idea.", 70: "ab" * 50 + " is 7", 75: "A needle: 7"}
 
 
 @pytest.fixture
@@ -38,6 +38,8 @@ def test_filters_and_search_cover_all_prompts_under_their_given_ids(graded, open
         tab.select_option("#only", only)
         assert listed(tab) == [f"doc-{number}"] and "The right answer: 7" in tab.inner_text("#wording")
         assert tab.locator(".verdict").all_inner_texts() == ["Right: it answers 7", verdict]
+    tab.select_option("#only", "loops")
+    assert tab.locator(".body .loop").all_inner_texts() == ["ab" * 50]
     tab.select_option("#only", "")
     for words, found in {"NEEDLE": ["doc-75"], "question 41": ["doc-41"], "doc-7": ["doc-7"], "hay": []}.items():
         tab.fill("#search", words)

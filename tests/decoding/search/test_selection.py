@@ -56,7 +56,7 @@ class Broken(Utility):
 
 def test_what_cannot_work_is_refused_by_name():
     with pytest.raises(StrategyError, match=r"unknown utility 'comet'. They are chrf, bleu, rouge_l"):
-        parse("mbr(4, 'comet')")
+        generate(MODEL, PROMPTS, "mbr(4, 'comet')", **OPTIONS)
     with pytest.raises(StrategyError, match="all candidates would be the same"):
         parse("greedy | best_of(4)")
     with pytest.raises(DecodingError, match=r"the utility broken failed .* a finite number"):
