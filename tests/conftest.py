@@ -2,6 +2,8 @@ import gc
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -26,6 +28,18 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Tracing makes many short-lived objects. At Python's own thresholds, looking for cycles takes a seventh of the time.
 gc.set_threshold(100_000, 20, 100)
+
+
+# Tiny models spend their time compiling, which takes a quarter as long without LLVM's optimisations.
+QUICK = ("backend_optimization_level=0", "cpu_use_fusion_emitters=false", "cpu_parallel_codegen_split_count=1")
+
+
+def pytest_configure():
+    """Workers and subprocesses inherit them. XLA aborts on one that it no longer knows, so they are tried first."""
+    if "XLA_FLAGS" not in os.environ:
+        flags = " ".join(f"--xla_{flag}" for flag in QUICK)
+        command, trial = [sys.executable, "-c", "import jax; jax.devices('cpu')"], os.environ | {"XLA_FLAGS": flags}
+        os.environ["XLA_FLAGS"] = "" if subprocess.run(command, env=trial, capture_output=True).returncode else flags
 
 
 @pytest.fixture(scope="session")

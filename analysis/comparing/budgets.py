@@ -15,11 +15,12 @@ import pandas as pd
 
 from analysis.comparing.differences import are_paired, compared
 from analysis.comparing.frontier import axes, spanning
+from analysis.comparing.ties import trails
 from analysis.errors import AnalysisError
 from analysis.keys import KEY
 from analysis.runs.results import Results
 from analysis.statistics.estimate import Estimate
-from analysis.statistics.intervals import LEVEL, interval
+from analysis.statistics.intervals import interval
 
 COLUMNS = [
     *("budget", "method", "cells", "cost", "reward_calls", "metric", "value", "ci_low", "ci_high"),
@@ -89,7 +90,6 @@ def _at(cells: list[Any], budget: float) -> _Point | None:
 
 
 def _ranked(reached: dict[str, _Point | None], style: Any) -> Iterator[list[Any]]:
-    """The leader is picked after the fact, so as for ties, the level is divided among all pairs."""
     sign, valued = style["direction"], {method: point for method, point in reached.items() if point}
     ranking = sorted(valued, key=lambda method: -sign * valued[method].estimate.value)
     bounds = (0, style["span"]) if math.isfinite(style["span"]) else (-math.inf, math.inf)
@@ -101,8 +101,8 @@ def _ranked(reached: dict[str, _Point | None], style: Any) -> Iterator[list[Any]
             *ends, p = compared(best, own, style, are_paired(first[0], cells[0]))
             ends = [own.value * (end - 1) for end in ends] if style["is_exponential"] else ends
             gap = [sign * (best.value - own.value), *sorted(sign * end for end in ends)]
-        labels, trails = " and ".join(cell["strategy"] for cell in cells), p * math.comb(len(ranking), 2) < LEVEL
-        yield [method, labels, cost, calls, style["measure"], own.value, low, high, *gap, p, trails]
+        labels = " and ".join(cell["strategy"] for cell in cells)
+        yield [method, labels, cost, calls, style["measure"], own.value, low, high, *gap, p, trails(p, len(ranking))]
     for method in (method for method in reached if method not in valued):
         yield [method, "", math.nan, math.nan, style["measure"], *[math.nan] * 7, False]
 

@@ -53,7 +53,7 @@ def compare(
     methods are compared in `quality`.
     """
     tasks = load_results(folders, display)
-    return joined(compare_tasks(tasks, baseline, metrics, quality, diversity, objective, budget))
+    return joined(compare_tasks(tasks, baseline, metrics, quality, diversity, objective, budget), tasks)
 
 
 def compare_tasks(
@@ -99,10 +99,10 @@ def compare_tasks(
     return comparisons
 
 
-def joined(by_task: Mapping[str, Comparison]) -> Comparison:
+def joined(by_task: Mapping[str, Comparison], tasks: ByTask) -> Comparison:
     return Comparison(
-        stacked({name: comparison.differences for name, comparison in by_task.items()}),
-        stacked({name: comparison.frontier for name, comparison in by_task.items()}),
+        stacked({name: tasks[name].with_settings(comparison.differences) for name, comparison in by_task.items()}),
+        stacked({name: tasks[name].with_settings(comparison.frontier) for name, comparison in by_task.items()}),
         stacked({name: comparison.best_of_n for name, comparison in by_task.items()}),
         [line for name, comparison in by_task.items() for line in tagged(name, comparison.warnings)],
         stacked({name: comparison.at_budget for name, comparison in by_task.items()}),

@@ -91,6 +91,15 @@ def tasks_with_baseline(tasks: ByTask, baseline: str | None) -> list[str]:
     return [name for name, results in tasks.items() if has_baseline(results, baseline)] or list(tasks)
 
 
+def tests_by_task(tasks: ByTask, baseline: str | None) -> dict[str, pd.DataFrame]:
+    """The `differences`. A task that lacks the baseline has none."""
+    tested = tasks_with_baseline(tasks, baseline)
+    return {
+        name: differences(results, baseline) if name in tested else pd.DataFrame(columns=COLUMNS)
+        for name, results in tasks.items()
+    }
+
+
 def holm(p: Values) -> Values:
     """Adjust p-values so that the chance of any false finding among them is at most the level."""
     order = np.argsort(p, kind="stable")
@@ -128,4 +137,5 @@ def _named_by(results: Results, baseline: str | None) -> tuple[str, str]:
     if baseline not in strategies and (named := re.fullmatch(r"(run|model|variant|strategy)=(.*)", baseline, re.S)):
         return named[1], named[2]
     by_name = {results.name(strategy): strategy for strategy in strategies}
+    by_name = {results.setting(cell): cell["strategy"] for cell in results.cells.to_dict("records")} | by_name
     return "strategy", spelled_among(baseline, strategies) or by_name.get(baseline, baseline)

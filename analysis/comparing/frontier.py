@@ -11,7 +11,7 @@ from analysis.metrics.base.notation import name_in
 from analysis.metrics.catalogue import samples_used
 from analysis.runs.results import Results
 
-# The defaults: the first of each that was measured.
+# The defaults: the first of each that was measured. Beyond these, quality is any metric that has an ideal.
 _QUALITY = ("accuracy", "pass@1", "bleu", "chrf", "rouge_l", "bertscore", "coherence", "perplexity", "mauve")
 _DIVERSITY = (
     "semantic_diversity",
@@ -34,7 +34,11 @@ def axes(results: Results, quality: str | None, diversity: str | None) -> tuple[
             raise AnalysisError(f"neither more nor less {name} is better, so it cannot span a frontier")
         return str(first["measure"])
 
-    first, second = choose(quality, _QUALITY), choose(diversity, _DIVERSITY)
+    with_a_best = results.estimates["metric"][results.estimates["ideal"].notna()].map(name_in)
+    first, second = (
+        choose(quality, [*_QUALITY, *(name for name in with_a_best if name != diversity)]),
+        choose(diversity, _DIVERSITY),
+    )
     if first and first == second:
         raise AnalysisError(f"a frontier needs two metrics, and {first} is both the quality and the diversity")
     return (first, second) if first and second else None

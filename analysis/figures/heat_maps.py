@@ -23,13 +23,17 @@ _MOST_ANNOTATED = 12  # values along a side
 
 def heat_maps(results: Results) -> Iterator[CaptionedFigure]:
     grids = list(itertools.islice(_grids(results), _MOST_MAPS + 1))
+    everything = pd.concat([rows for _, _, rows in grids[:_MOST_MAPS]]) if grids else pd.DataFrame()
     for number, (name, sides, rows) in enumerate(grids[:_MOST_MAPS], 1):
         measures = [group for _, group in rows.groupby("measure", sort=False)]
         down, across = (rows[side].nunique() for side in sides)
         columns = 3 if across <= 4 and len(measures) != 4 else 2
         figure, panels = style.panels(len(measures), columns, 1.3 + 0.15 * min(down, 12))
-        centred = [_draw(axes, results, group, sides) for axes, group in zip(panels, measures, strict=True)]
+        centred = [_draw(axes, results, group, sides, everything) for axes, group in zip(panels, measures, strict=True)]
         caption = f"{name}."
+        if len(grids) > 1:
+            figure.suptitle(style.label(name, 100), size=9)
+            caption += " A metric has the same scale in all heat maps."
         if any(centred):
             caption += " White is the human value, red is above it and blue below."
         if number == _MOST_MAPS < len(grids):
@@ -49,22 +53,34 @@ def _grids(results: Results) -> Iterator[tuple[str, list[str], pd.DataFrame]]:
         rest = [name for name in varied if name not in sides]
         for _, grid in family.groupby([".family", *rest], sort=False):
             first = grid.iloc[0]
-            fixed = [*first[arm], first[".family"], *(f"{name[1:]}={parameter(first[name])}" for name in rest)]
+            fixed = [
+                *results.labels(first, arm),
+                first[".family"],
+                *(f"{name[1:]}={parameter(first[name])}" for name in rest),
+            ]
             if all(grid[side].nunique() > 1 for side in sides):
                 yield ", ".join(map(results.name, fixed)), sides, grid
 
 
-def _draw(axes: Axes, results: Results, rows: pd.DataFrame, sides: list[str]) -> bool:
-    """Return whether the colours are centred on a human value."""
+def _draw(axes: Axes, results: Results, rows: pd.DataFrame, sides: list[str], everything: pd.DataFrame) -> bool:
+    """The scale spans the rows of all maps, `everything`. Return whether it is centred on a human value."""
     first, grid = rows.iloc[0], rows.pivot_table("value", index=sides[0], columns=sides[1])
     human = results.human_for(first)
     centre = math.nan if human is None else scaled(human["value"], first)
     scale: Any = np.log if first["metric"] == "perplexity" else np.asarray
     heights, text = scale(grid.to_numpy()), heading(first)
+    others = everything[everything["measure"] == first["measure"]]
+    norm = colors.Normalize(*scale([others["value"].min(), others["value"].max()]))
     if centred := not math.isnan(centre):
-        norm = colors.CenteredNorm(float(scale(centre)), np.nanmax(np.abs(heights - scale(centre))) or 1)
+        centres = [
+            scaled(results.target(row), first) if pd.isna(first["ideal"]) else centre
+            for row in others.to_dict("records")
+        ]
+        norm = colors.CenteredNorm(
+            float(scale(centre)), np.nanmax(np.abs(scale(others["value"]) - scale(centres))) or 1
+        )
         text += f" (human {_short(centre)})"
-    mesh = axes.pcolormesh(heights, cmap="RdBu_r" if centred else "cividis", norm=norm if centred else None)
+    mesh = axes.pcolormesh(heights, cmap="RdBu_r" if centred else "cividis", norm=norm)
     axes.set(title=style.title(text, 32), ylabel=results.name(sides[0][1:]), xlabel=results.name(sides[1][1:]))
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=7)

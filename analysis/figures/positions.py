@@ -1,6 +1,5 @@
 """What happens along a text: where loops begin, and how the model's entropy moves."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from matplotlib.axes import Axes
 
 from analysis.figures import style
 from analysis.figures.style import CaptionedFigure
+from analysis.figures.tokens import Cells
 from analysis.metrics.base.texts import Texts
 from analysis.metrics.degeneration import looping_tokens
 
@@ -15,8 +15,7 @@ _STEPS = 40
 _FEWEST_GOING = 0.1
 
 
-def by_position(name: str, cells: Mapping[str, tuple[Texts, dict[str, Any]]]) -> CaptionedFigure | None:
-    """`cells` has the texts and the look of each, by its label."""
+def by_position(name: str, cells: Cells) -> CaptionedFigure | None:
     starts = {
         label: np.sort([spans[0, 0] for spans in looping_tokens(texts) if len(spans)])
         for label, (texts, _) in cells.items()

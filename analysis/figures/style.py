@@ -1,6 +1,7 @@
 """The look that all figures share, and how they are saved."""
 
 import contextlib
+import functools
 import io
 import itertools
 import math
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import ticker
+from matplotlib import font_manager, ft2font, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -31,6 +32,7 @@ HUMAN_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _FILES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 300}}
 MARKERS = "osD^vPX"
+_OTHER_SCRIPTS = "这あ한กअঅஅក"
 _SETTINGS: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -58,10 +60,26 @@ class CaptionedFigure(NamedTuple):
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Both drawing and saving need this. A character that the font lacks becomes a box in PDF and PNG."""
-    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+    """Both drawing and saving need this. A character that no font of the system has becomes a box in PDF and PNG."""
+    with mpl.rc_context(_SETTINGS | {"font.family": _fonts()}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
+
+
+@functools.cache
+def _fonts() -> list[str]:
+    """matplotlib's own, and for each script that it lacks a font of the system."""
+    families, lacking = ["DejaVu Sans"], set(_OTHER_SCRIPTS)
+    for path in sorted(
+        font_manager.findSystemFonts(), key=lambda path: ("bold" in path.lower(), "serif" in path.lower(), path)
+    ):
+        with contextlib.suppress(RuntimeError, OSError, NotImplementedError):  # a damaged file, or one of bitmaps
+            font = ft2font.FT2Font(path)
+            if found := {letter for letter in lacking if font.get_char_index(ord(letter))}:
+                font_manager.fontManager.addfont(path)
+                families.append(font.family_name)
+                lacking -= found
+    return families
 
 
 def panels(count: int, columns: int, height: float, extra: float = 0.0, **sharing: Any) -> tuple[Figure, list[Axes]]:

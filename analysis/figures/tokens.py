@@ -4,27 +4,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from analysis.figures import style
-from analysis.figures.palette import Palette
 from analysis.figures.style import CaptionedFigure
-from analysis.keys import HUMAN
 from analysis.metrics.base.texts import Texts
 from analysis.metrics.zipf import RANKS
 
-Cells = Mapping[str, pd.DataFrame]
-"""The rows of a few cells of one model and variant, by their labels."""
+_FEW_MARKS: dict[str, Any] = {"markevery": 0.15, "markersize": 3}
+
+Cells = Mapping[str, tuple[Texts, dict[str, Any]]]
+"""The texts and the look of a few cells, by their labels."""
 
 
-def rank_frequency(cells: Cells, palette: Palette) -> Iterator[CaptionedFigure]:
+def rank_frequency(cells: Cells) -> Iterator[CaptionedFigure]:
     figure, (axes,) = style.panels(1, 1, 2.8)
     entries: dict[str, Any] = {}
-    for (name, rows), look in zip(cells.items(), _looks(cells, palette), strict=True):
-        counts = np.bincount(np.concatenate(Texts(rows).tokens))
+    for name, (texts, look) in cells.items():
+        counts = np.bincount(np.concatenate(texts.tokens))
         if (counts > 0).sum() > 1:
             shares = np.sort(counts[counts > 0])[::-1][:RANKS] / counts.sum()
-            (entries[name],) = axes.loglog(np.arange(1, len(shares) + 1), shares, **look)
+            (entries[name],) = axes.loglog(np.arange(1, len(shares) + 1), shares, **look, **_FEW_MARKS)
     if entries:
         axes.set(xlabel="Rank of the token", ylabel="Share of all tokens")
         style.plain_ticks(axes.xaxis)
@@ -35,13 +34,13 @@ def rank_frequency(cells: Cells, palette: Palette) -> Iterator[CaptionedFigure]:
         )
 
 
-def token_probability(cells: Cells, palette: Palette) -> Iterator[CaptionedFigure]:
+def token_probability(stem: str, cells: Cells) -> Iterator[CaptionedFigure]:
     """One prompt's continuations token by token, and the distribution over all of them."""
-    scored = {name: rows for name, rows in cells.items() if rows["logprobs"].notna().all()}
+    scored = {name: texts.rows for name, (texts, _) in cells.items() if texts.rows["logprobs"].notna().all()}
     with_tokens = [set(rows["prompt_id"][rows["logprobs"].map(len) > 0]) for rows in scored.values()]
     if not (with_tokens and (shared := set.intersection(*with_tokens))):
         return
-    prompt_id, looks = min(shared), dict(zip(cells, _looks(cells, palette), strict=True))
+    prompt_id, looks = min(shared), {name: look for name, (_, look) in cells.items()}
     traces = {
         name: np.exp(max(rows["logprobs"][rows["prompt_id"] == prompt_id], key=len)) for name, rows in scored.items()
     }
@@ -52,7 +51,12 @@ def token_probability(cells: Cells, palette: Palette) -> Iterator[CaptionedFigur
         axes.set_xlim(-1, max(map(len, traces.values())))
     levels = np.linspace(0, 1, 101)
     for name, rows in scored.items():
-        pooled.plot(100 * levels, np.exp(np.quantile(np.concatenate(rows["logprobs"].tolist()), levels)), **looks[name])
+        pooled.plot(
+            100 * levels,
+            np.exp(np.quantile(np.concatenate(rows["logprobs"].tolist()), levels)),
+            **looks[name],
+            **_FEW_MARKS,
+        )
     pooled.set(title="All tokens of all texts, sorted", xlabel="Percentile", ylabel="Probability", ylim=(-0.03, 1.03))
     first = next(iter(scored.values()))
     prompt, given_id = first.loc[first["prompt_id"] == prompt_id, ["prompt", "given_id"]].fillna(str(prompt_id)).iloc[0]
@@ -60,14 +64,4 @@ def token_probability(cells: Cells, palette: Palette) -> Iterator[CaptionedFigur
     caption = "The model's own probability of each token, before any rule, in the continuations of the first prompt."
     if any(rows["prompt_id"].duplicated().any() for rows in scored.values()):
         caption += " Of several samples, it shows the longest."
-    yield CaptionedFigure("token-probability", figure, caption)
-
-
-def _looks(cells: Cells, palette: Palette) -> list[dict[str, Any]]:
-    strategies = [rows["strategy"].iloc[0] for rows in cells.values()]
-    return [
-        style.HUMAN_LINE | {"zorder": 3}
-        if strategy == HUMAN
-        else look | {"color": palette.colour(strategy), "markevery": 0.15, "ms": 3}
-        for strategy, look in zip(strategies, style.looks(len(cells)), strict=True)
-    ]
+    yield CaptionedFigure(stem, figure, caption)

@@ -14,47 +14,59 @@ from analysis.figures.style import CaptionedFigure
 from analysis.figures.values import WIDE, shown
 from analysis.keys import HUMAN, KEY
 from analysis.runs.results import Results
-from analysis.tables.entries import aim
+from analysis.tables.entries import aim, better_end
 from analysis.tables.layout import heading, scaled
 
-_MOST_NAMED = 12
+_MOST_NAMED, _MOST_PANELS = 12, 6
 
 
 def frontier(results: Results, palette: Palette, points: pd.DataFrame) -> Iterator[CaptionedFigure]:
-    """`points` is `Comparison.frontier`. The legend names the families, and labels the cells of the frontier."""
+    """`points` is `Comparison.frontier`. Each group of rivals has a panel, and all have the same scales."""
     if len(points) < 2:
         return
-    rows, is_few = shown(results), len(points) <= _MOST_NAMED
+    rows = shown(results)
     y, x = (points[KEY].merge(rows[rows["measure"] == name], how="left") for name in points.columns[len(KEY) : -1])
-    figure, (axes,) = style.panels(1, 1, 3.4)
+    groups = [own for _, own in x[x["strategy"] != HUMAN].groupby(results.rivals_share, sort=False)]
+    figure, panels = style.panels(min(len(groups), _MOST_PANELS), 2, 3.4, sharex=True, sharey=True)
     entries: dict[str, Any] = {}
-    for across, up in zip(x.to_dict("records"), y.to_dict("records"), strict=True):
-        is_human, look = across["strategy"] == HUMAN, palette.look(across["strategy"])
-        axes.plot(across["value"], up["value"], **look, markersize=11 if is_human else 4, zorder=3)
-        entries[results.name(across[".family"])] = Line2D([], [], linestyle="", **palette.of_family(across[".family"]))
-        if is_few or is_human:
-            axes.hlines(up["value"], across["ci_low"], across["ci_high"], color=look["color"], lw=0.7, alpha=0.6)
-            axes.vlines(across["value"], up["ci_low"], up["ci_high"], color=look["color"], lw=0.7, alpha=0.6)
-    is_on = points["on_frontier"].to_numpy(bool)
-    for _, group in x[is_on].sort_values("value").groupby(results.rivals_share):
-        (entries["frontier"],) = axes.plot(
-            group["value"], y["value"][group.index], "o-", color="0.6", mfc="none", ms=9, zorder=1
-        )
-    for which, group in (("x", x), ("y", y)):
-        axes.set(**{f"{which}label": f"{style.label(heading(group.iloc[0]), 30)} ({aim(results, group)})"})
-        style.logarithmic(axes, which, group["value"].to_numpy() if group["metric"].iloc[0] in WIDE else [])
-    axes.margins(0.08)
+    to_name = []
+    for axes, group in zip(panels, groups, strict=False):
+        human = results.human_for(group.iloc[0])
+        humans = [] if human is None else list(x.index[(x[KEY] == human[KEY]).all(axis=1)])
+        is_few, on = len(group) <= _MOST_NAMED, group[points["on_frontier"][group.index].astype(bool)]
+        for number in [*humans, *group.index]:
+            across, up = x.loc[number], y.loc[number]
+            look: dict[str, Any] = palette.look(across) | {"linestyle": "", "markersize": 11 if number in humans else 4}
+            axes.plot(across["value"], up["value"], **look, zorder=3)
+            if number in humans or not is_few:
+                family = across[".family"]
+                entries[results.name(family)] = Line2D([], [], linestyle="", **palette.of_family(family))
+            if is_few or number in humans:
+                axes.hlines(up["value"], across["ci_low"], across["ci_high"], color=look["color"], lw=0.7, alpha=0.6)
+                axes.vlines(across["value"], up["ci_low"], up["ci_high"], color=look["color"], lw=0.7, alpha=0.6)
+        on = on.sort_values("value")
+        (entries["frontier"],) = axes.plot(on["value"], y["value"][on.index], "o-", color="0.6", mfc="none", ms=9)
+        for which, side in (("x", x), ("y", y)):
+            first = side.iloc[0]
+            axes.set(**{f"{which}label": f"{style.label(heading(first), 30)} ({better_end(first)})"})
+            style.logarithmic(axes, which, side["value"].to_numpy() if first["metric"] in WIDE else [])
+        axes.set_title(style.title(results.label(group.iloc[0], results.group_keys), 48))
+        axes.margins(0.1)
+        to_name.append((axes, [*on.index, *(group.index.drop(on.index) if is_few else ())], [*humans, *group.index]))
     style.legend(figure, entries)
 
-    humans = x.index[x["strategy"] == HUMAN]
-    named = [*(humans if len(humans) > 1 else ()), *x.index[is_on], *(x.index[~is_on].drop(humans) if is_few else ())]
-    labels = style.labels([results.brief_label(x.loc[number]) for number in named], 48)
-    notes = [(x["value"][number], y["value"][number], label) for number, label in zip(named, labels, strict=True)]
-    placed = style.annotate(axes, notes, np.column_stack([x["value"], y["value"]]))
+    keys, placed = [key for key in results.varying if key not in results.group_keys], 0
+    for axes, named, drawn in to_name:
+        labels = style.labels([results.label(x.loc[number], keys) for number in named], 48)
+        notes = [(x["value"][number], y["value"][number], label) for number, label in zip(named, labels, strict=True)]
+        placed += style.annotate(axes, notes, np.column_stack([x["value"][drawn], y["value"][drawn]]))
     ways = [f"{'higher' if side['direction'].iloc[0] > 0 else 'lower'} {heading(side.iloc[0])}" for side in (y, x)]
-    caption = f"No other strategy has both {ways[0]} and {ways[1]} than a circled one, by the values alone."
-    if placed < len(named):
-        caption += f" There was room for {placed} of {len(named)} labels. decodelab compare lists the frontier."
+    where = " in its panel" if len(groups) > 1 else ""
+    caption = f"No other strategy{where} has both {ways[0]} and {ways[1]} than a circled one, by the values alone."
+    if placed < (wanted := sum(len(named) for _, named, _ in to_name)):
+        caption += f" There was room for {placed} of {wanted} labels. decodelab compare lists the frontier."
+    if len(groups) > _MOST_PANELS:
+        caption += f" It shows {_MOST_PANELS} of {len(groups)} groups."
     if y["metric"].iloc[0] in ("perplexity", "coherence"):
         caption += " Likelihood stands in for quality here, and it favours loops: look for points near human text."
     yield CaptionedFigure("frontier", figure, caption)
@@ -109,7 +121,7 @@ def by_samples(results: Results, palette: Palette) -> Iterator[CaptionedFigure]:
         for number, (row, curves) in enumerate(drawn):
             if kind in curves:
                 k, value, low, high = np.array(curves[kind]).T * [[1], [100], [100], [100]]
-                look = palette.look(row["strategy"]) | {"linestyle": style.dashes(number)}
+                look = {"linestyle": style.dashes(number)} | palette.look(row)
                 (entries[results.brief_label(row)],) = axes.plot(k, value, **look)
                 axes.fill_between(k, low, high, color=look["color"], alpha=min(0.15, 0.4 / len(drawn)), lw=0)
         axes.set(title=f"{kind} %", xlabel="k, the number of samples", ylabel="higher is better", xscale="log")

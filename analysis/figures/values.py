@@ -46,7 +46,7 @@ def by_cell(results: Results, palette: Palette) -> Iterator[CaptionedFigure]:
         for row in of_measure.to_dict("records"):
             place, colour = labels.index(results.brief_label(row)), palette.colour(row["strategy"])
             axes.plot([row["ci_low"], row["ci_high"]], [place] * 2, color=colour)
-            axes.plot(row["value"], place, "o", color=colour)
+            axes.plot(row["value"], place, **palette.look(row))
         for value in of_measure["value"][of_measure["strategy"] == HUMAN].unique():
             axes.axvline(value, **style.HUMAN_LINE, zorder=0)
         axes.set_title(style.title(heading(of_measure.iloc[0]), 16))
@@ -97,8 +97,10 @@ def _curves(results: Results, palette: Palette, name: str, rows: pd.DataFrame, h
                 continue
             if len(lines) <= _MOST_IN_OWN_COLOURS:
                 own = list(map(palette.colour, points["strategy"]))
-                look |= {"color": own[len(own) // 2], "linestyle": style.dashes(number)}
-                axes.scatter(points[f".{name}"], points["value"], 16, own, marker=look["marker"], zorder=3)
+                look |= {"color": own[len(own) // 2], "linestyle": style.dashes(number), "marker": ""}
+                for point in points.to_dict("records"):
+                    axes.plot(point[f".{name}"], point["value"], **look | palette.look(point), zorder=3)
+            look |= palette.of_run(points["run"].iloc[0]) if "run" in results.group_keys else {}
             (entries[line],) = axes.plot(points[f".{name}"], points["value"], **look, markersize=3)
             axes.fill_between(
                 points[f".{name}"], points["ci_low"], points["ci_high"], color=look["color"], alpha=shade, lw=0

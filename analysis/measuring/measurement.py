@@ -155,12 +155,16 @@ def _verdicts(texts: Texts, metrics: Mapping[str, Metric]) -> dict[str, list[Any
     if any({"text", "answer"} <= reads for reads in measured):
         answers = [text.answer and text.answer.value for text in graded(texts)]
         details = pd.DataFrame([dict(text.details) for text in graded(texts)], dtype=object).to_dict("list")
+        pairs = zip(texts.rows["text"], graded(texts), strict=True)
+        details["written_answer"] = [
+            (found.answer and text[slice(*found.answer.span)]) or None for text, found in pairs
+        ]
         return {"given_answer": answers, "verdict": [text.verdict for text in graded(texts)], **details}  # type: ignore[dict-item]
     if any("choice_logprobs" in reads for reads in measured):
         per_character = "choice_accuracy" not in metrics
         answers = [", ".join(letters) or None for letters in forced.likeliest_choices(texts, per_character)]
-        pairs = zip(answers, forced.credit(texts, per_character), strict=True)
-        verdicts = [RIGHT if credit == 1 else WRONG if answer else NO_ANSWER for answer, credit in pairs]
+        credits = zip(answers, forced.credit(texts, per_character), strict=True)
+        verdicts = [RIGHT if credit == 1 else WRONG if answer else NO_ANSWER for answer, credit in credits]
         return {"given_answer": answers, "verdict": verdicts}
     return {}
 

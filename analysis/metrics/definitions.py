@@ -1,6 +1,7 @@
 """What each built-in metric means, in a sentence, for the report and for a paper's methods."""
 
 import re
+from typing import Any
 
 # By a pattern of names, whose first group may be filled in.
 _DEFINITIONS = {
@@ -33,7 +34,7 @@ _DEFINITIONS = {
     "accuracy": "The share of texts whose answer is right. A text without an answer is wrong.",
     r"pass@(\d+)": "The chance that at least one of {} samples is right.",
     r"maj@(\d+)": "The chance that the commonest answer of {} samples is right.",
-    r"best@(\d+)": "The chance that the best of {} samples is right, by their reward or else their likelihood.",
+    r"best@(\d+)": "The chance that the best of {} samples is right.",
     "majority_vote": "The share of prompts for which the commonest answer of all samples is right.",
     "confident_wrong": "The share of texts with a wrong answer that the model gave a high probability.",
     "invented_names": "The share of texts whose code takes a name from an installed module that has none such.",
@@ -58,3 +59,10 @@ def definition(name: str) -> str:
     """It is empty for a name that no built-in metric has."""
     found = ((re.fullmatch(pattern, name), sentence) for pattern, sentence in _DEFINITIONS.items())
     return next((sentence.format(*match.groups()) for match, sentence in found if match), "")
+
+
+def meaning(estimate: Any) -> str:
+    """Of a stored estimate. A user's metric has its docstring, and a note says what ranked the samples."""
+    said = str(estimate["summary"] or definition(estimate["metric"]))
+    basis = re.search(r"ranked by [\w -]+|against the (?:reference|prompt)", estimate["note"])
+    return f"{said} Here texts are {'set ' * basis[0].startswith('against')}{basis[0]}." if basis else said

@@ -24,16 +24,18 @@ def _ranking(results: Results) -> pd.DataFrame:
 
 
 def featured(results: Results) -> pd.DataFrame:
-    """The few cells of the first model and variant for the token figures and the texts' first view.
+    """A few cells of each run's first model and variant, for the token figures and the texts' first view.
 
     They are the human row, the closest of each of the closest families, and the farthest of all.
     """
-    cells = results.cells.merge(results.cells.iloc[:1][results.rivals_share])
-    ranked = cells.merge(_ranking(results), how="left").sort_values("rank", kind="stable")
-    humans, others = ranked[ranked["strategy"] == HUMAN], ranked[ranked["strategy"] != HUMAN]
-    near = pd.concat([others.drop_duplicates("family"), others.iloc[:: max(1, len(others) // 3)], others])
-    near = near.drop(others.index[-1:]).drop_duplicates(KEY).head(_FEATURED - 1)
-    return pd.concat([humans.head(1), near, others.tail(1)])
+    ranking, picked = _ranking(results), []
+    for _, of_run in results.cells.groupby("run", sort=False):
+        ranked = of_run.merge(of_run.iloc[:1][ARM]).merge(ranking, how="left").sort_values("rank", kind="stable")
+        humans, others = ranked[ranked["strategy"] == HUMAN], ranked[ranked["strategy"] != HUMAN]
+        near = pd.concat([others.drop_duplicates("family"), others.iloc[:: max(1, len(others) // 3)], others])
+        near = near.drop(others.index[-1:]).drop_duplicates(KEY).head(max(1, _FEATURED // len(results.runs) - 1))
+        picked += [humans.head(1), near, others.tail(1)]
+    return pd.concat(picked, ignore_index=True)
 
 
 def texts_of(results: Results, cells: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[Any, Texts]]:
@@ -41,8 +43,11 @@ def texts_of(results: Results, cells: pd.DataFrame, columns: Sequence[str]) -> I
     folders = {run.name: run.folder for run in results.runs}
     for (run, model, variant), of_arm in cells.groupby(["run", *ARM], sort=False):
         folder = folders[str(run)]
-        rows = folder.rows(columns, None, model=[model], variant=[variant], strategy=list(of_arm["strategy"]))
+        records = of_arm.to_dict("records")
+        rows = folder.rows(
+            columns, None, model=[model], variant=[variant], strategy=list(map(results.setting, records))
+        )
         tokenizer = folder.tokenizer(str(model))
-        for cell in of_arm.to_dict("records"):
-            if len(own := rows[rows["strategy"] == cell["strategy"]]):
+        for cell in records:
+            if len(own := rows[rows["strategy"] == results.setting(cell)]):
                 yield cell, Texts(own, tokenizer=tokenizer)

@@ -1,7 +1,8 @@
-"""What the data support, in sentences. Nothing is ranked that the tests cannot tell apart."""
+"""A study's result in at most three sentences, and behind those the same for every other metric."""
 
+import collections
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,24 +10,16 @@ import pandas as pd
 from analysis.comparing.budgets import at_budget
 from analysis.comparing.ties import standings
 from analysis.keys import HUMAN, KEY
-from analysis.metrics.definitions import definition
+from analysis.metrics.definitions import meaning
+from analysis.reporting.sentences import Name, Sentence, listed, named, shown, with_interval
 from analysis.runs.results import Results
 from analysis.statistics.intervals import LEVEL, prompts_needed
 from analysis.tables.entries import aim
-from analysis.tables.layout import number
 
-_MOST_NAMED = 4
+MOST_SENTENCES = 3
 _TOO_MANY_PROMPTS = 1_000_000
-
-
-class Name(NamedTuple):
-    """A cell in a sentence."""
-
-    label: str
-    strategy: str
-
-
-Sentence = list[str | Name]
+_DECIDING = {"cut_off": "were cut off by max_new_tokens", "no_answer": "gave no answer"}
+_MUCH_OF_ALL, _MUCH_OF_A_CELL = 0.25, 0.5
 
 
 class Finding(NamedTuple):
@@ -36,148 +29,204 @@ class Finding(NamedTuple):
     sentences: list[Sentence]
 
 
-class Group(NamedTuple):
-    """The findings among cells that are rivals."""
+class Findings(NamedTuple):
+    result: list[Sentence]
+    rest: dict[str, list[Finding]]
+    """By the title of each group of rivals."""
 
-    title: str
-    findings: list[Finding]
+
+class _Outcome(NamedTuple):
+    """Of one measure among rivals."""
+
+    statement: Sentence
+    verdict: Sentence
+    """It may be empty. Like the statement it has no full stop, and it starts in lower case."""
+    leader: Name | None = None
+    is_real: bool = False
+    advice: str = ""
+
+    @property
+    def as_one(self) -> Sentence:
+        return [*self.statement, *(["; ", *self.verdict] if self.verdict else []), "."]
+
+    @property
+    def as_two(self) -> list[Sentence]:
+        if not self.verdict:
+            return [self.as_one]
+        first, *others = self.verdict
+        return [[*self.statement, "."], [str(first)[0].upper() + str(first)[1:], *others, "."]]
 
 
-def findings(results: Results, tests: pd.DataFrame) -> list[Group]:
+def findings(results: Results, tests: pd.DataFrame) -> Findings:
     """`tests` are the cells' differences from their baseline."""
-    by_measure = tests.rename(columns={"metric": "measure"})[[*KEY, "measure", "baseline", "difference", "p", "p_holm"]]
-    rows = results.estimates.join(standings(results).rename(columns={"p": "p_as_near"}))
-    rows = rows.merge(by_measure, how="left", on=[*KEY, "measure"]).dropna(subset="value")
-    rows, groups = rows[rows["strategy"] != HUMAN], []
-    budgets = at_budget(results)
+    standing = standings(results, tests)
+    rows = results.estimates.join(standing[standing.columns.difference(results.estimates.columns)])
+    rows = rows[rows["strategy"] != HUMAN].dropna(subset="value")
+    if rows.empty:
+        return Findings([["No metric has a value for any strategy."]], {})
+    main, budgets, rest = _main_measure(results, rows), at_budget(results), {}
+    outcomes: dict[str, _Outcome] = {}
+    costs: list[Sentence] = []
     for _, rivals in rows.groupby(results.rivals_share, sort=False):
-        title, found = (
-            results.label(rivals.iloc[0], results.group_keys),
-            list(_at_equal_cost(results, budgets.merge(rivals.iloc[:1][results.rivals_share]))),
-        )
-        for _, cells in _with_labels(results, rivals).groupby("measure", sort=False):
-            sentences = [*_lead(results, cells), *_from_baseline(cells, int(tests["p"].count()))]
-            first = cells.iloc[0]
-            found.append(Finding(first["heading"], aim(results, cells), meaning(first), sentences or [_values(cells)]))
-        groups.append(Group(title, found))
-    return groups
-
-
-def _with_labels(results: Results, rivals: pd.DataFrame) -> pd.DataFrame:
-    """What the group's title says is not repeated in the names of its cells, nor of a baseline that belongs to it."""
-    own = [key for key in results.varying if key not in results.group_keys]
-    cells = results.cells.merge(rivals.iloc[:1][results.rivals_share]).to_dict("records")
-    short = {results.label(cell): results.label(cell, own) for cell in cells}
-    labels = [results.label(row, own) for row in rivals.to_dict("records")]
-    return rivals.assign(label=labels, baseline=rivals["baseline"].replace(short))
-
-
-def meaning(estimate: Any) -> str:
-    """A user's metric explains itself by its docstring."""
-    return str(estimate["summary"] or definition(estimate["metric"]))
-
-
-def _lead(results: Results, cells: pd.DataFrame) -> Iterator[Sentence]:
-    """Which are nearest to the aim."""
-    if (tested := cells.dropna(subset="p_as_near")).empty or len(tested) < 2:
-        return
-    first, near = tested.iloc[0], tested[~tested["trails"].astype(bool)]
-    if pd.isna(first["ideal"]):
-        best = f"closest to human text ({_value(results.target(first), first)})"
+        title, found = results.label(rivals.iloc[0], results.group_keys), []
+        for measure, cells in rivals.groupby("measure", sort=False):
+            outcome, first = _outcome(results, cells, tests), cells.iloc[0]
+            said = outcome.as_two
+            said += [[outcome.advice]] if outcome.advice else []
+            found.append(Finding(first["heading"], aim(results, cells), meaning(first), said))
+            outcomes |= {title: outcome} if measure == main else {}
+        if costs := list(_at_equal_cost(results, budgets.merge(rivals.iloc[:1][results.rivals_share]))):
+            found.append(
+                Finding("At equal cost", "", "Each method at one budget, between its nearest settings.", costs)
+            )
+        rest[title] = found
+    result = list(_what_decides(results, rows))
+    if len(outcomes) == 1:
+        (outcome,) = outcomes.values()
+        result += [*(outcome.as_two if len(result) + len(costs[:1]) < 2 else [outcome.as_one]), *costs[:1]]
+    elif len(result) + len(outcomes) <= MOST_SENTENCES:
+        result += [[f"{title}: ", *outcome.as_one] for title, outcome in outcomes.items()]
     else:
-        best = "highest" if first["direction"] > 0 else "lowest"
-    if len(near) == 1:
-        yield [*_names(near), f" is {best}, at {_span(near)}."]
-    elif len(near) < len(tested):
-        yield [*_names(near, tested), f" are tied as {best}, at {_span(near)}."]
-    else:
-        everyone = "Both" if len(tested) == 2 else f"All {len(tested)}"
-        yield [f"{everyone} are tied, at {_span(tested)}: none can be shown to be {best}."]
-        if not (cells["p_holm"] < LEVEL).any() and cells["p"].isna().all():
-            yield _needed(tested["p_as_near"], tested, int(first["pairs"]))
+        result.append(_tally(list(outcomes.values()), rows["heading"][rows["measure"] == main].iloc[0]))
+    return Findings(result, rest)
 
 
-def _at_equal_cost(results: Results, methods: pd.DataFrame) -> Iterator[Finding]:
-    """Where methods that have several settings differ much in cost, their cells alone would mislead."""
-    valued = methods.dropna(subset="value")
-    if (
-        len(valued) < 2
-        or (valued["method"] == valued["cells"]).all()
-        or valued["cost"].max() < 2 * results.one("cost")["value"].min()
-    ):
-        return
-    style = results.one(valued["metric"].iloc[0]).iloc[0]
-    labels = {
-        "label": valued["method"].map(results.name),
-        "strategy": valued["method"].where(valued["method"] == valued["cells"], ""),
-    }
-    valued = valued.assign(**labels, is_percent=style["is_percent"], decimals=style["decimals"])
-    near, best = valued[~valued["trails"]], "highest" if style["direction"] > 0 else "lowest"
-    opening = f"For at most {valued['budget'].iloc[0]:,.0f} tokens a text, "
-    if len(near) == len(valued):
-        everyone = "both methods" if len(valued) == 2 else f"all {len(valued)} methods"
-        sentences: list[Sentence] = [[f"{opening}{everyone} are tied, at {_span(valued)}."]]
-    else:
-        verb = "is" if len(near) == 1 else "are tied as"
-        sentences = [[opening, *_names(near), f" {verb} {best}, at {_span(near)}."]]
-    if len(thrifty := valued[valued["cost"] < 0.9 * valued["budget"]]):
-        sentences.append(
-            [*_names(thrifty), f" {'has' if len(thrifty) == 1 else 'have'} no setting that spends so much."]
-        )
-    yield Finding(
-        "At equal cost", style["heading"], "Each method at one budget, between its two nearest settings.", sentences
+def _main_measure(results: Results, rows: pd.DataFrame) -> str:
+    """That of the tuning, or else the first with an ideal to rise to, unless the user chose the columns' order."""
+    firsts = (
+        rows.drop_duplicates("measure").set_index("measure", drop=False).reindex(results.measures).dropna(how="all")
     )
 
+    def precedence(row: Any) -> tuple[bool, ...]:
+        has_ideal = not results.display.columns and pd.notna(row["ideal"]) and row["direction"] > 0
+        return row["metric"] == results.tuned_by, has_ideal, not math.isnan(results.target(row))
 
-def _from_baseline(cells: pd.DataFrame, tests: int) -> Iterator[Sentence]:
-    for baseline, tested in cells.dropna(subset="p").groupby("baseline", sort=False):
-        base, differs = Name(str(baseline), ""), tested["p_holm"] < LEVEL
-        if not differs.any():
-            only = [*_names(tested), " cannot be"] if len(tested) == 1 else ["None can be"]
-            yield [*only, " told apart from ", base, "."]
-            yield _needed(tested["p"], tested, tests)
-            continue
-        for way, side in (("higher", tested["difference"] > 0), ("lower", tested["difference"] < 0)):
-            if len(found := tested[differs & side]):
-                verb = "is" if len(found) == 1 else "are"
-                yield [*_names(found, tested), f" {verb} {way} than ", base, "."]
-        if len(rest := tested[~differs]):
-            names = _names(rest) if len(rest) <= _MOST_NAMED else [f"The other {len(rest)}"]
-            yield [*names, " cannot be told apart from ", base, "."]
+    return str(max(firsts.to_dict("records"), key=precedence)["measure"])
 
 
-def _needed(p: "pd.Series[float]", cells: pd.DataFrame, tests: int) -> Sentence:
-    prompts = int(cells["prompts"].iloc[p.argmin()])
-    if (needed := prompts_needed(p.min(), prompts, tests)) > _TOO_MANY_PROMPTS:
-        return [f"These {prompts:,} prompts give no sign of a gap."]
-    rounded = round(needed, 1 - math.floor(math.log10(needed)))
+def _what_decides(results: Results, rows: pd.DataFrame) -> Iterator[Sentence]:
+    """Texts that are cut off or give no answer count as failures, whatever their strategy did right."""
+    cells = rows.drop_duplicates(KEY)
+    for column, what in _DECIDING.items():
+        count, texts, shares = cells[column].sum(), cells["texts"].sum(), cells[column] / cells["texts"]
+        if count >= _MUCH_OF_ALL * texts:
+            yield [f"{count:,.0f} of the {texts:,} texts {what}, which may decide this result."]
+            return
+        if shares.max() >= _MUCH_OF_A_CELL:
+            worst = cells.iloc[shares.argmax()]
+            whose = Name(results.label(worst), worst["strategy"])
+            yield [
+                f"{worst[column]:,.0f} of the {worst['texts']:,} texts of ",
+                whose,
+                f" {what}, which may decide its place.",
+            ]
+            return
+
+
+def _outcome(results: Results, cells: pd.DataFrame, tests: pd.DataFrame) -> _Outcome:
+    tests = tests[tests["metric"] == cells["measure"].iloc[0]].merge(cells[KEY]).dropna(subset="p")
+    if len(ranked := cells.dropna(subset="distance")) < 2:
+        return _without_a_ranking(results, cells, tests)
+    ranked = ranked.sort_values(["leads", "distance"], ascending=[False, True], kind="stable")
+    (leader, second), rivals = ranked.iloc[:2].to_dict("records"), ranked.iloc[1:]
+    value, title = shown(leader["value"], leader), leader["heading"]
+    if leader["aims_at_human"]:
+        best = f"closest to human text in {title}, at {value} against {shown(results.target(leader), leader)}"
+    else:
+        best = f"{'highest' if leader['direction'] > 0 else 'lowest'} in {title}, at {value}"
+    if len(level := ranked[ranked["distance"] == leader["distance"]]) > 1:
+        everyone = [f"All {len(level)} strategies"] if len(level) == len(ranked) > 2 else _names(results, level)
+        return _Outcome([*everyone, f" are equally {best}"], ["so none leads"])
+
+    name, runner_up = named(results, leader), named(results, second)
+    lead = with_interval(second["behind"], second["behind_low"], second["behind_high"], second)
+    statement: Sentence = [name, f" is {best}, ahead of ", runner_up, f" by {lead}"]
+    if (tied := rivals[~rivals["trails"].astype(bool)]).empty:
+        own = tests.merge(pd.DataFrame([leader])[KEY])
+        misses = (
+            leader["aims_at_human"]
+            and (own["baseline"].str.endswith(results.name(HUMAN)) & (own["p_holm"] < LEVEL)).any()
+        )
+        return _Outcome(
+            statement,
+            ["the lead is real, but it too differs from human text" if misses else "the lead is real"],
+            name,
+            True,
+        )
+    verdict = "the lead may be chance"
+    if second["behind_low"] > second["is_exponential"]:  # its interval alone would say otherwise
+        verdict += ", once all comparisons are allowed for"
+    whom = [f"all {len(tied)} others"] if len(tied) == len(rivals) > 2 else _names(results, tied)
+    return _Outcome(statement, [f"{verdict}: it ties with ", *whom], name, False, _needed(second))
+
+
+def _without_a_ranking(results: Results, cells: pd.DataFrame, tests: pd.DataFrame) -> _Outcome:
+    """A lone strategy may yet have a baseline, as in another run."""
+    first = cells.iloc[0]
+    if len(cells) > 1:
+        least, most = cells.sort_values("value", kind="stable").iloc[[0, -1]].to_dict("records")
+        span: Sentence = [f"{first['heading']} runs from {shown(least['value'], first)} for ", named(results, least)]
+        span += [f" to {shown(most['value'], first)} for ", named(results, most)]
+        return _Outcome(span, ["neither end is best, and no human value says which to aim for"])
+    value = with_interval(first["value"], first["ci_low"], first["ci_high"], first, is_a_gap=False)
+    statement: Sentence = [named(results, first), f" has {value} in {first['heading']}"]
+    if tests.empty:
+        return _Outcome(statement, [])
+    test = tests.iloc[0]
+    columns = ("ratio", "ratio_low", "ratio_high") if first["is_exponential"] else ("difference", "ci_low", "ci_high")
+    gap = with_interval(test[columns[0]], test[columns[1]], test[columns[2]], first)
+    statement += [", which differs from ", Name(test["baseline"], ""), f" by {gap}"]
+    return _Outcome(statement, ["that is real" if test["p_holm"] < LEVEL else "that may be chance"])
+
+
+def _tally(outcomes: list[_Outcome], title: str) -> Sentence:
+    """Where the groups of rivals are too many for a sentence each."""
+    leads = collections.Counter(outcome.leader for outcome in outcomes if outcome.leader)
+    if not leads:
+        return [f"No strategy leads in {title} in any of the {len(outcomes)} groups below."]
+    leader, count = leads.most_common(1)[0]
+    real = sum(outcome.is_real for outcome in outcomes if outcome.leader == leader)
     return [
-        f"If the clearest gap is real, it takes about {rounded:,.0f} prompts to show it, and there are {prompts:,}."
+        leader,
+        f" leads in {title} in {count} of the {len(outcomes)} groups below, and in {real} the lead is real.",
     ]
 
 
-def _values(cells: pd.DataFrame) -> Sentence:
-    """Where there is nothing to test."""
-    return [*_names(cells), f" {'has' if len(cells) == 1 else 'have'} {_span(cells)}."]
+def _at_equal_cost(results: Results, methods: pd.DataFrame) -> Iterator[Sentence]:
+    """Where methods that have several settings differ much in cost, their cells alone would mislead."""
+    valued = methods.dropna(subset="value")
+    if len(valued) < 2 or (valued["method"] == valued["cells"]).all():
+        return
+    if valued["cost"].max() < 2 * results.one("cost")["value"].min():
+        return
+    style, (leader, second) = results.one(valued["metric"].iloc[0]).iloc[0], valued.iloc[:2].to_dict("records")
+    names = [
+        Name(results.name(method), method * (method == cells))
+        for method, cells in valued[["method", "cells"]].to_numpy()
+    ]
+    opening = f"At an equal cost of up to {leader['budget']:,.0f} tokens a text, "
+    if not second["behind"]:
+        yield [opening, f"no method leads in {style['heading']}."]
+    else:
+        lead = with_interval(
+            second["behind"], second["behind_low"], second["behind_high"], {**style, "is_exponential": False}
+        )
+        verdict = "is real" if valued["trails"].iloc[1:].all() else "may be chance"
+        yield [opening, names[0], f" is ahead in {style['heading']} of ", names[1], f" by {lead}, which {verdict}."]
+    if thrifty := [name for name, cost in zip(names, valued["cost"], strict=True) if cost < 0.9 * leader["budget"]]:
+        yield [*listed(thrifty), f" {'has' if len(thrifty) == 1 else 'have'} no setting that spends so much."]
 
 
-def _names(cells: pd.DataFrame, among: pd.DataFrame | None = None) -> Sentence:
-    """In the order of the table, which is no ranking. Nearly all of `among` are named by those that they lack."""
-    if among is not None and len(cells) > _MOST_NAMED >= len(others := among.drop(cells.index)):
-        return ["All but ", *_names(others)] if len(others) else [f"All {len(cells)}"]
-    names: Sequence[str | Name] = [Name(row["label"], row["strategy"]) for row in cells.to_dict("records")]
-    if len(names) > _MOST_NAMED:
-        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
-    sentence: Sentence = []
-    for place, name in enumerate(names):
-        sentence += [" and " if place == len(names) - 1 else ", ", name] if place else [name]
-    return sentence
+def _needed(second: Any) -> str:
+    prompts = int(second["prompts"])
+    if second["trails"] or not (needed := prompts_needed(second["p"], prompts, second["pairs"])) <= _TOO_MANY_PROMPTS:
+        return ""
+    rounded = round(needed, 1 - math.floor(math.log10(needed)))
+    said = (
+        f"If it is as large as measured, it takes about {rounded:,.0f} prompts to show it, and there are {prompts:,}."
+    )
+    return said if rounded > prompts else ""
 
 
-def _span(cells: pd.DataFrame) -> str:
-    ends = (_value(value, cells.iloc[0]) for value in (cells["value"].min(), cells["value"].max()))
-    return " to ".join(dict.fromkeys(ends))
-
-
-def _value(value: float, style: Any) -> str:
-    return number(value, style) + ("%" if style["is_percent"] else "")
+def _names(results: Results, cells: pd.DataFrame) -> Sentence:
+    return listed([named(results, cell) for cell in cells.to_dict("records")])

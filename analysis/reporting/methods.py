@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from analysis.comparing.differences import baseline_in_words
+from analysis.comparing.ties import rule_in_words, standings
 from analysis.keys import HUMAN
 from analysis.metrics.base.notation import name_in
-from analysis.reporting.findings import meaning
+from analysis.metrics.definitions import meaning
 from analysis.runs.results import Results, Run
 from analysis.runs.tasks import ByTask
 from analysis.statistics.intervals import LEVEL
@@ -42,7 +43,11 @@ def methods(tasks: ByTask, tests: Mapping[str, pd.DataFrame]) -> Methods:
             where = ", ".join(
                 filter(None, [results.name(task), results.name(run.name) if len(results.runs) > 1 else ""])
             )
-            parts += [f"In {where}, we " if where else "We ", *_setup(results, run), *_strategies(results, run)]
+            parts += [
+                f"In {where}, we " if where else "We ",
+                *_setup(results, run),
+                *(_tuning if "tuning" in run.manifest else _strategies)(results, run),
+            ]
     estimates = pd.concat(results.estimates for results in tasks.values())
     for row in estimates.drop_duplicates("measure").to_dict("records"):
         if said := meaning(row):
@@ -50,6 +55,8 @@ def methods(tasks: ByTask, tests: Mapping[str, pd.DataFrame]) -> Methods:
             first = first if first.split()[0].isupper() else first[0].lower() + first[1:]
             parts += [row["heading"], _cited(name_in(row["metric"])), f" is {first}{'. ' + rest if rest else ''} "]
     parts += _statistics(estimates, pd.concat(tests.values()), len(tasks) > 1)
+    if len(standing := pd.concat(standings(results, tests[task]) for task, results in tasks.items())):
+        parts.append(rule_in_words(standing))
 
     keys = dict.fromkeys(key for part in parts if isinstance(part, Cited) for key in part.keys)
     marked = "".join(latex(x) if isinstance(x, str) else _listed_in(r"~\cite{", x.keys, ",", "}") for x in parts)
@@ -67,12 +74,16 @@ def _setup(results: Results, run: Run) -> Prose:
     prompts = max(results.estimates["prompts"][results.estimates["run"] == run.name], default=0)
     if manifest["kind"] == "score":
         files = _and(_file(file) for file in manifest["files"])
-        yield f"measured the texts of {files} for {prompts:,} prompts with decodelab {version}, under {models}. "
+        yield f"measured the texts of {files} for {prompts:,} prompts with decodelab {version}"
+        is_scored = any("weights" in model for model in manifest["models"].values())
+        yield f", scoring them with {models}. " if is_scored else f", in the tokens of {models}. "
     else:
         data, samples = manifest["data"], manifest["measuring"]["samples"]
         drawn = "in their order" if data.get("shuffle") is None else f"at random with seed {data['shuffle']}"
         source = ", ".join(filter(None, [_file(data["source"]), data["name"], data["split"]]))
         yield f"ran {models} with decodelab {version} on {prompts:,} prompts, taken from {source} {drawn}. "
+        if offset := data.get("offset", 0) - (manifest["tuning"]["dev"] if "tuning" in manifest else 0):
+            yield f"The first {offset:,} prompts were left out. "
         yield from _wording(data, settings)
         stops = f", or up to {_and(map(repr, settings['stop']), 'or')}" if settings["stop"] else ""
         if results.estimates["reach"].any():
@@ -120,6 +131,20 @@ def _strategies(results: Results, run: Run) -> Prose:
         yield f"The prompts come in the variants {_and(map(results.name, own['variant'].unique()))}. "
 
 
+def _tuning(results: Results, run: Run) -> Prose:
+    tuning = run.manifest["tuning"]
+    by = results.one(tuning["by"])["heading"].iloc[0] if results.has(tuning["by"]) else tuning["by"]
+    yield f"Each method's setting was chosen by {by} on {tuning['dev']:,} other prompts, which are not reported"
+    yield f", from at most {tuning['budget']:,} settings drawn at random. " if tuning["budget"] else ". "
+    yield "Each model chose for itself. " if len(tuning["chosen"]) > 1 else ""
+    for method, count in tuning["tried"].items():
+        chosen = {model: own[method] for model, own in tuning["chosen"].items()}
+        settings = [f"{label} with {results.name(model)}" for model, label in chosen.items()]
+        yield f"{results.name(method)} is {_and(settings if len(set(chosen.values())) > 1 else set(chosen.values()))}"
+        yield _cited(*re.findall(r"\w+", " ".join(chosen.values())))
+        yield f", the best of {count:,} settings. " if count > 1 else ", its only setting. "
+
+
 def _statistics(estimates: pd.DataFrame, tests: pd.DataFrame, has_tasks: bool) -> Prose:
     shares, by_subsets = estimates["is_share"], estimates["left_out"].isna() & estimates["ci_low"].notna()
     yield "Intervals are 95% intervals that take the prompt as the unit"
@@ -137,7 +162,6 @@ def _statistics(estimates: pd.DataFrame, tests: pd.DataFrame, has_tasks: bool) -
         yield from (", and shares with Bonett and Price's adjustment", Cited(["bonett2012"])) if shares.any() else ()
         yield f". The level is {LEVEL}, after Holm's correction"
         yield from (Cited(["holm1979"]), " within each task. " if has_tasks else f" of {count} tests. ")
-    yield f"A strategy ties with the best unless it differs at a level of {LEVEL} divided by the number of pairs."
 
 
 def use_of(model: Mapping[str, Any]) -> str:

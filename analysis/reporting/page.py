@@ -1,25 +1,23 @@
 """Puts the report together."""
 
-import math
+import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-import pandas as pd
 
-from analysis.comparing import best_of_n, budgets, frontier
-from analysis.comparing.differences import COLUMNS, differences, tasks_with_baseline
-from analysis.figures import heat_maps, positions, style, tokens, tradeoffs, values
+from analysis.comparing.differences import tests_by_task
+from analysis.figures import style
 from analysis.figures.palette import Palette
 from analysis.figures.style import CaptionedFigure
-from analysis.keys import ARM, HUMAN
+from analysis.keys import HUMAN
 from analysis.measuring.measurement import Measurements
+from analysis.metrics.definitions import meaning
 from analysis.reporting import samples
-from analysis.reporting.featured import featured, texts_of
-from analysis.reporting.findings import findings, meaning
+from analysis.reporting.findings import findings
+from analysis.reporting.gallery import figures_of
 from analysis.reporting.methods import methods, use_of
 from analysis.reporting.place import ReportPlace
 from analysis.reporting.unfinished import measured_so_far
@@ -32,10 +30,9 @@ from analysis.runs.tasks import ByTask, displayed, open_runs, paths_of
 from analysis.tables.entries import aim
 from analysis.tables.latex import floating
 from analysis.tables.layout import heading
-from analysis.tables.study import wide_layout
+from analysis.tables.study import table_frame, wide_layout
+from analysis.text.csv_files import to_csv
 from analysis.text.plain_text import printable
-
-_LINES_IN_A_FIGURE, _MOST_BY_POSITION = 10, 10
 
 Files = dict[str, bytes]
 """What goes beside the page, by name."""
@@ -86,10 +83,7 @@ def _measured(run: Run) -> Measurements | None:
 
 def _results(tasks: ByTask, baseline: str | None, files: Files) -> dict[str, Any]:
     """The findings, the table and the methods."""
-    tested = tasks_with_baseline(tasks, baseline)
-    tests = {
-        name: differences(tasks[name], baseline) if name in tested else pd.DataFrame(columns=COLUMNS) for name in tasks
-    }
+    tests = tests_by_task(tasks, baseline)
     table, described = wide_layout(tasks, baseline=baseline, with_tests=True), methods(tasks, tests)
     files["table.tex"] = floating(table, "tab:decoding").encode()
     files["methods.tex"], files["methods.bib"] = described.latex.encode(), described.bibtex.encode()
@@ -100,6 +94,11 @@ def _results(tasks: ByTask, baseline: str | None, files: Files) -> dict[str, Any
     first = next(iter(tasks.values()))
     return {
         "table": table,
+        "copies": {
+            "LaTeX": files["table.tex"].decode(),
+            "Markdown": table.markdown(),
+            "CSV": to_csv(table_frame(tasks, None, "intervals")),
+        },
         "explained": explained,
         "human": first.name(HUMAN),
         "strategies": {first.name(label): label for results in tasks.values() for label in results.cells["strategy"]},
@@ -114,64 +113,21 @@ def _sections(tasks: ByTask, palette: Palette, files: Files) -> list[tuple[str, 
     sections: list[tuple[str, list[dict[str, str]]]] = []
     for task, results in tasks.items():
         with style.styled():
-            drawn = {kind: _saved(figures, task, files) for kind, figures in _figures(results, palette).items()}
+            drawn = {kind: _saved(figures, task, files) for kind, figures in figures_of(results, palette).items()}
         every = [figure for of_kind in drawn.values() for figure in of_kind]
         sections += [(results.name(task), every)] if task else drawn.items()
     return [(name, figures) for name, figures in sections if figures]
-
-
-def _figures(results: Results, palette: Palette) -> Mapping[str, Iterable[CaptionedFigure]]:
-    front = frontier.frontier(results, frontier.axes(results, None, None))
-    curves = best_of_n.best_of_n(results, best_of_n.default_objective(results))
-    cells = _featured_rows(results) if samples.has_text(results) else {}
-    return {
-        "At a glance": values.by_cell(results, palette),
-        "Heat maps": heat_maps.heat_maps(results),
-        "By parameter": values.curves(results, palette),
-        "Trade-offs": [
-            *tradeoffs.by_cost(results, palette, budgets.curves(results)),
-            *tradeoffs.frontier(results, palette, front),
-            *tradeoffs.by_samples(results, palette),
-            *tradeoffs.best_of_n(results, palette, curves),
-        ],
-        "Along the text": _by_position(results, palette) if cells else [],
-        "Tokens": [*tokens.rank_frequency(cells, palette), *tokens.token_probability(cells, palette)],
-    }
 
 
 def _saved(figures: Iterable[CaptionedFigure], task: str, files: Files) -> list[dict[str, str]]:
     drawn = []
     for name, figure, caption in figures:
         stem = "/".join(filter(None, [task, re.sub(r"[^\w.-]", "_", name)]))
-        files.update({f"{stem}.{kind}": content for kind, content in style.files(figure).items()})
-        drawn.append({"svg": style.svg(figure), "caption": caption, "file": stem})
+        saved = style.files(figure)
+        files.update({f"{stem}.{kind}": content for kind, content in saved.items()})
+        pdf = base64.b64encode(saved["pdf"]).decode()
+        drawn.append({"svg": style.svg(figure), "caption": caption, "file": stem, "pdf": pdf})
     return drawn
-
-
-def _by_position(results: Results, palette: Palette) -> Iterator[CaptionedFigure]:
-    """Every cell, as far as there is room. Their rows are read figure by figure."""
-    count = math.ceil(len(results.cells) / _LINES_IN_A_FIGURE)
-    for number, places in enumerate(np.array_split(np.arange(len(results.cells)), count)[:_MOST_BY_POSITION], 1):
-        shown = texts_of(results, results.cells.iloc[places], ["text", "finish_reason", "entropy"])
-        cells = {results.brief_label(cell): (texts, palette.line(cell)) for cell, texts in shown}
-        if cells and (drawn := positions.by_position(f"by-position-{number}", cells)):
-            is_last_of_many = number == _MOST_BY_POSITION < count
-            yield drawn._replace(caption=drawn.caption + " Further cells are not drawn." * is_last_of_many)
-
-
-def _featured_rows(results: Results) -> dict[str, pd.DataFrame]:
-    """The rows of the few cells that the token figures show, by their labels."""
-    shown = featured(results)
-    arm = {key: [shown[key].iloc[0]] for key in ARM}
-    by_label = {}
-    for run in results.runs:
-        cells = shown[shown["run"] == run.name]
-        if cells.empty:
-            continue
-        rows = run.folder.rows(["tokens", "finish_reason", "logprobs"], None, **arm, strategy=list(cells["strategy"]))
-        for cell in cells.to_dict("records"):
-            by_label[results.brief_label(cell)] = rows[rows["strategy"] == cell["strategy"]]
-    return by_label
 
 
 def _provenance(run: Run, task: str) -> dict[str, Any]:

@@ -34,7 +34,7 @@ _LEAST_BYTES_OF_A_TOKEN = 2
 # A text's marks are one character: this, plus 1 for a loop, 2 if it is cut off, and its verdict. samples.js reads them.
 _UNMARKED, _ABSENT = ord("A"), ord(".")
 _VERDICTS = {RIGHT: 4, WRONG: 8, NO_ANSWER: 12, TIMED_OUT: 16}
-_BESIDE_A_TEXT = ("given_answer", "program", "error", "error_message", "made_up")
+_BESIDE_A_TEXT = ("given_answer", "written_answer", "program", "error", "error_message", "made_up")
 
 Verdicts = Mapping[Path, pd.DataFrame]
 """By the folder of a run, its `Measurements.texts`."""
@@ -87,6 +87,7 @@ class _Collection:
         self._results, self._runs, self._verdicts, self._share = results, runs, verdicts, share
         cells = results.cells[results.cells["run"].isin([run.name for run in runs])]
         self._cells = cells[KEY].assign(cell=range(len(cells)), arm=cells.groupby(["run", *ARM], sort=False).ngroup())
+        self._stored_as = self._cells.assign(strategy=list(map(results.setting, cells.to_dict("records"))))
         rows = self._rows(["tokens", "finish_reason", "text"])
         self._total, self._all_prompts = len(rows), rows["prompt_id"].nunique()
         self._samples = max(1, int(share * _FOR_MARKS) // (self._all_prompts * len(cells)))
@@ -131,7 +132,9 @@ class _Collection:
     def _rows(self, columns: Sequence[str] | None, **among: Sequence[Any]) -> pd.DataFrame:
         parts = []
         for run in self._runs:
-            rows = run.folder.rows(columns, None, **among).merge(self._cells[self._cells["run"] == run.name], on=CELL)
+            rows = run.folder.rows(columns, None, **among).merge(
+                self._stored_as[self._stored_as["run"] == run.name], on=CELL
+            )
             graded = self._verdicts[run.folder.path].reindex(columns=[*ROW, "verdict", *_BESIDE_A_TEXT])
             parts.append(rows.merge(graded, how="left", on=ROW))
         return pd.concat(parts, ignore_index=True)

@@ -11,6 +11,7 @@ from analysis.runs.schema import Manifest
 
 UNLIKE_PROMPTS = "Unlike prompts: the cells do not all have the same ones."
 DEPENDS_ON_N = r"self_bleu\d|(?:distinct|singleton)_\d|zipf|mauve"
+_DEPENDS_ON_LENGTH = rf"{DEPENDS_ON_N}|rep_\d|diversity\w*|repetition\w*|loop_\w+|compression"
 ALIKE = 1.25
 """The most by which the numbers of texts may differ where those metrics are compared."""
 # Text that was encoded anew from another engine's output is a few tokens off that engine's cap.
@@ -25,6 +26,7 @@ def warnings_about(estimates: pd.DataFrame, manifests: Sequence[Manifest]) -> li
     return [
         *_unlike_prompts(cells),
         *_unlike_amounts(generated),
+        *_unlike_lengths(generated, estimates),
         *_unlike_humans(estimates),
         *_unlike_metrics(estimates),
         *_unlike_scorers(estimates),
@@ -49,9 +51,21 @@ def _unlike_prompts(cells: pd.DataFrame) -> Iterator[str]:
 def _unlike_amounts(cells: pd.DataFrame) -> Iterator[str]:
     if cells["texts"].nunique() > 1:
         yield f"Unlike n: {_examples(cells, cells['texts'])}. Self-BLEU, distinct-n, Zipf and MAUVE depend on it."
+
+
+def _unlike_lengths(cells: pd.DataFrame, estimates: pd.DataFrame) -> Iterator[str]:
+    """The cap of scored text is not known. Its length is only a matter where a metric grows or falls with it."""
+    if cells["cap"].nunique() > 1:
+        capped = cells.dropna(subset="cap")
+        yield f"Unlike lengths: max_new_tokens is {_examples(capped, capped['cap'].astype(int))}."
+        return
     lengths = cells["cap"].fillna(cells["reach"]).astype(int)
-    if cells["cap"].nunique() > 1 or lengths.max() > _LENGTH_TOLERANCE * lengths.min():
-        yield f"Unlike lengths, in tokens: {_examples(cells, lengths)}. Most metrics depend on length."
+    concerned = estimates["heading"][estimates["metric"].str.fullmatch(_DEPENDS_ON_LENGTH)].unique()
+    if len(concerned) and lengths.max() > _LENGTH_TOLERANCE * lengths.min():
+        yield (
+            f"Unlike lengths: the longer texts have about this many tokens: {_examples(cells, lengths)}. "
+            f"That alone changes {', '.join(concerned)}."
+        )
 
 
 def _unlike_humans(estimates: pd.DataFrame) -> Iterator[str]:

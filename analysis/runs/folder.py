@@ -61,7 +61,8 @@ class RunFolder:
     def generation_files(self) -> list[Path]:
         """A swap that was interrupted counts as done, so that no cell is ever seen half replaced."""
         files = parquet_files(self.path / schema.GENERATIONS)
-        if (self.path / schema.MANIFEST).exists() and (swap := self.manifest().get("swap")):
+        marker = self.path / schema.MANIFEST
+        if marker.exists() and (swap := read_marker(marker, schema.FORMAT).get("swap")):
             files = [file for file in files if file.name not in swap["removed"]]
             files += parquet_files(self.path / schema.PENDING / swap["pending"])
         return files

@@ -24,6 +24,8 @@ Folders = Place | Iterable[Place]
 
 COUNTS = {"no_answer": "No answer", "cut_off": "Cut off"}
 """The columns that count a cell's texts on a task, with their headings."""
+WITHOUT_A_BEST_END = {"perplexity": "likelier", "coherence": "likelier", "cost": "cheaper", "reward_calls": "cheaper"}
+"""What their direction means. The likeliest text loops, and the cheapest is empty."""
 _YOUNGER_COLUMNS = dict.fromkeys([*COUNTS, "sample_mean", "sample_sd"], math.nan) | {"summary": "", "by_k": "{}"}
 
 
@@ -32,6 +34,29 @@ class Run:
     name: str
     folder: RunFolder
     manifest: Manifest
+
+    @property
+    def settings(self) -> pd.DataFrame:
+        """If it was tuned, the `strategy` that each `model` chose for each `method`."""
+        chosen = self.manifest["tuning"]["chosen"] if "tuning" in self.manifest else {}
+        rows = [(model, label, method) for model, own in chosen.items() for method, label in own.items()]
+        return pd.DataFrame(rows, columns=["model", "strategy", "method"], dtype=str)
+
+    def by_method(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """In a tuned run, a method's name stands in the place of its strategy. Two methods may share one."""
+        if "tuning" not in self.manifest:
+            return rows
+        named = rows.merge(self.settings.reset_index(names="_place"), how="left", on=["model", "strategy"])
+        named["_arm"] = named.groupby(ARM, sort=False).ngroup()
+        named = named.sort_values(["_arm", "_place"], na_position="first", kind="stable", ignore_index=True)
+        return named.assign(strategy=named["method"].fillna(named["strategy"])).drop(
+            columns=["method", "_place", "_arm"]
+        )
+
+    @property
+    def files(self) -> str:
+        """The names of those that were scored. Their texts are not the work of the model that measured them."""
+        return ", ".join(str(file).replace("\\", "/").rpartition("/")[2] for file in self.manifest.get("files", ()))
 
     def published(self, estimates: pd.DataFrame) -> list[float]:
         """A paper's value for each estimate, or NaN. Of several scorers, it stands beside the model's own."""
@@ -72,9 +97,9 @@ class Results:
             is_directed = _names(frame).isin(list(run.manifest.get("plugins", ()))) & (frame["direction"] != 0)
             frame.loc[is_directed, "ideal"] = frame["direction"][is_directed] * math.inf
             frame = renumbered(frame, run.folder, numbers.get(run.name, {}))
-            frames.append(frame.assign(run=run.name, cap=cap, published=run.published(frame)))
+            frames.append(run.by_method(frame.assign(run=run.name, cap=cap, published=run.published(frame))))
         rows = _with_measures(_without_repeated_humans(pd.concat(frames, ignore_index=True)))
-        cells = pd.concat([run.folder.cells().assign(run=run.name) for run in runs]).set_index(KEY)
+        cells = pd.concat([_cells_of(run).assign(run=run.name) for run in runs]).set_index(KEY)
         keys = rows[KEY].drop_duplicates(ignore_index=True)
         return cls(runs, rows, keys.join(cells.reindex(as_in_csv(keys)).reset_index(drop=True)), numbers=numbers)
 
@@ -86,6 +111,8 @@ class Results:
     def varying(self) -> list[str]:
         """The key columns that a table needs to tell the cells apart."""
         keys = [key for key in CELL if key == "strategy" or self.cells[key].nunique() > 1]
+        if all(run.files for run in self.runs):  # their model is only a tokenizer or a scorer
+            keys = [key for key in keys if key != "model"]
         return ["run", *keys] if len(self.runs) > 1 else keys
 
     @functools.cached_property
@@ -114,7 +141,32 @@ class Results:
         return [name for name in self.cells.columns if name not in (*KEY, "family")]
 
     def label(self, cell: Any, keys: Sequence[str] | None = None) -> str:
-        return ", ".join(self.name(cell[key]) for key in (self.varying if keys is None else keys))
+        return ", ".join(self.labels(cell, self.varying if keys is None else keys))
+
+    def labels(self, cell: Any, keys: Sequence[str]) -> tuple[str, ...]:
+        files = self.run_of(cell).files if "model" in keys else ""
+        return tuple(self.name(files if key == "model" and files else cell[key]) for key in keys)
+
+    def run_of(self, cell: Any) -> Run:
+        return next(run for run in self.runs if len(self.runs) == 1 or run.name == cell.get("run", run.name))
+
+    @property
+    def is_tuned(self) -> bool:
+        return any("tuning" in run.manifest for run in self.runs)
+
+    def setting(self, cell: Any) -> str:
+        """The strategy under which a cell's rows are stored."""
+        manifest = self.run_of(cell).manifest
+        chosen = manifest["tuning"]["chosen"].get(cell["model"], {}) if "tuning" in manifest else {}
+        return chosen.get(cell["strategy"], cell["strategy"])
+
+    def with_settings(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """For programs: in a table of cells, `strategy` is the label as it is stored, and `method` stands before it."""
+        if not (self.is_tuned and set(KEY) <= set(frame)):
+            return frame
+        frame = frame.copy()
+        frame.insert(list(frame).index("strategy"), "method", frame["strategy"])
+        return frame.assign(strategy=list(map(self.setting, frame.to_dict("records"))))
 
     def brief_label(self, cell: Any) -> str:
         return self.label(cell, self.brief(self.varying))
@@ -176,7 +228,7 @@ class Results:
 
     def prompts_of(self, estimate: Any) -> NDArray[np.int64] | None:
         """The prompts behind an estimate in the order of its `left_out`, by numbers that all runs share."""
-        return self._prompts.get((*(estimate[key] for key in KEY), estimate["prompt_ids"]))
+        return self._prompts.get((*(estimate[key] for key in KEY[:-1]), self.setting(estimate), estimate["prompt_ids"]))
 
     def human_for(self, estimate: Any) -> "pd.Series[Any] | None":
         """The human value to set an estimate against: of its model and variant, and of its run or its prompts."""
@@ -185,11 +237,20 @@ class Results:
         return most_alike(rows, estimate) if rows else None
 
     def target(self, estimate: Any) -> float:
-        """The metric's ideal, which may be infinite, or else the human value. NaN if there is neither."""
+        """The metric's ideal, or else the human value, or else its better end, which is infinite. It may have none."""
         if pd.notna(estimate["ideal"]):
             return float(estimate["ideal"])
-        human = self.human_for(estimate)
-        return math.nan if human is None else float(human["value"])
+        if (human := self.human_for(estimate)) is not None and pd.notna(human["value"]):
+            return float(human["value"])
+        humans = self._humans.get((estimate["measure"], estimate["model"], estimate["variant"]), [])
+        is_no_virtue = estimate["metric"] in WITHOUT_A_BEST_END and estimate["metric"] != self.tuned_by
+        if is_no_virtue or not estimate["direction"] or any(pd.notna(row["value"]) for row in humans):
+            return math.nan
+        return estimate["direction"] * math.inf
+
+    @functools.cached_property
+    def tuned_by(self) -> str | None:
+        return next((run.manifest["tuning"]["by"] for run in self.runs if "tuning" in run.manifest), None)
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -210,6 +271,14 @@ class Results:
         rows = (self.whole or self).estimates
         groups = rows[rows["strategy"] == HUMAN].groupby(["measure", "model", "variant"])
         return {key: [row for _, row in group.iterrows()] for key, group in groups}
+
+
+def _cells_of(run: Run) -> pd.DataFrame:
+    """A tuned method is a family of its own. Its parameters were chosen, so nothing is drawn against them."""
+    if "tuning" not in run.manifest:
+        return run.folder.cells()
+    cells = run.by_method(run.folder.cells()[CELL])
+    return cells.assign(family=cells["strategy"])
 
 
 def _names(estimates: pd.DataFrame) -> "pd.Series[str]":

@@ -26,6 +26,9 @@ TEXT_METRICS = "text_metrics.parquet"
 ESTIMATES = "estimates.parquet"
 METRICS = "metrics.csv"
 """It is written last, and marks the run as finished."""
+DEV = "dev"
+"""The run folder in which `tune` tries the settings."""
+TUNING = "tuning.csv"
 REPORT = "report.html"
 FIGURES = "figures"
 DISPLAY = "display.yaml"
@@ -92,6 +95,16 @@ class Swap(TypedDict):
     removed: list[str]
 
 
+class Tuning(TypedDict):
+    dev: int
+    by: str
+    budget: int | None
+    tried: dict[str, int]
+    """How many settings each method had."""
+    chosen: dict[str, dict[str, str]]
+    """By model and method, the label of its setting."""
+
+
 class Manifest(TypedDict, total=False):
     format: int
     kind: str
@@ -128,6 +141,11 @@ class Manifest(TypedDict, total=False):
     """For each model and variant: their count and fingerprint, and the dropped documents."""
     measuring: dict[str, Any]
     """The keys of the config that decide what is measured."""
+    tuning: Tuning
+    has_tuning_table: bool
+    """Whether the file `TUNING` is ours."""
+    is_choosing: bool
+    """Such a manifest says nothing but that the folder is ours, while `DEV` is made."""
     published: dict[str, Any] | None
     environments: list[dict[str, Any]]
     claim: str

@@ -22,6 +22,8 @@ def open_runs(folders: Folders) -> dict[str, list[Run]]:
     """A folder of tasks stands for all of them. Beside tasks, any other run is a task of its own name."""
     paths = paths_of(folders)
     manifests = [RunFolder(path).manifest() for path in paths]
+    for path, manifest in zip(paths, manifests, strict=True):
+        _refuse_unchosen(path, manifest)
     is_suite = [manifest.get("kind") == schema.TASKS for manifest in manifests]
     if not any(is_suite) and len({path.name for path in paths if _is_a_task(path)}) < 2:
         return {"": list(map(Run, _distinct_names(paths), map(RunFolder, paths), manifests))}
@@ -34,6 +36,7 @@ def open_runs(folders: Folders) -> dict[str, list[Run]]:
             if not (task / schema.MANIFEST).exists():
                 raise AnalysisError(f"{task} has not begun. Resume it: decodelab run {path / schema.CONFIG}")
             runs[task.name][task] = Run(names[owner], RunFolder(task), RunFolder(task).manifest())
+            _refuse_unchosen(path, runs[task.name][task].manifest)
     return {name: list(of_task.values()) for name, of_task in runs.items()}
 
 
@@ -94,6 +97,11 @@ def paths_of(folders: Folders) -> list[Path]:
     if not (paths := list(dict.fromkeys(as_path(folder).resolve() for folder in given))):
         raise AnalysisError("give one or more run folders")
     return paths
+
+
+def _refuse_unchosen(path: Path, manifest: schema.Manifest) -> None:
+    if manifest.get("is_choosing"):
+        raise AnalysisError(f"{path} has not chosen its settings yet. Resume it: decodelab run {path / schema.CONFIG}")
 
 
 def _is_a_task(path: Path) -> bool:

@@ -1,27 +1,26 @@
 """What the tables of a study share: how a value is shown, which is bold, and the notes below."""
 
 import dataclasses
+import math
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import pandas as pd
 
-from analysis.comparing.differences import COLUMNS, baseline_in_words, differences
-from analysis.comparing.ties import distances, leading
+from analysis.comparing.differences import baseline_in_words
+from analysis.comparing.ties import rule_in_words, standings
 from analysis.keys import KEY
-from analysis.runs.results import Results
+from analysis.runs.results import WITHOUT_A_BEST_END, Results
 from analysis.statistics.intervals import LEVEL
 from analysis.tables.layout import Entry, bounds, number
 
 Errors = Literal["intervals", "spread", "none"]
 """What stands beside a value: its interval, or its standard deviation over the samples."""
 
-_BOLD = "Bold is closest to human, or best where a metric has an ideal."
-_BOLD_WITH_TIES = (
-    "Bold are the value closest to human, or best where a metric has an ideal, and all that cannot be told apart from "
-    "it. Where all tie, none is bold."
+_BOLD = (
+    "Bold are the best value, which is the closest to human text if there is no ideal, and its ties, unless all tie."
 )
-_VIRTUES = {"perplexity": "likelier", "coherence": "likelier", "cost": "cheaper"}
 _INTERVALS = "Brackets are 95% intervals over prompts."
 _SPREAD = "A value with ± is the mean and the standard deviation over the samples, each measured alone."
 
@@ -51,48 +50,37 @@ def error_columns(errors: Errors) -> dict[str, str]:
     return {"value": "", **beside[errors]}
 
 
-def closest(results: Results, among: pd.DataFrame | None = None) -> "pd.Series[bool]":
-    """Which estimates lie nearest to their target, among their rivals in each measure. Ties all do."""
-    rows = results.estimates if among is None else among
-    distance = distances(results, rows)
-    groups = distance.groupby([rows[key] for key in (*results.rivals_share, "measure")])
-    return (distance == groups.transform("min")) & (groups.transform("max") > distance)
-
-
-def tested(results: Results, baseline: str | None, *, has_baseline: bool = True) -> tuple[pd.DataFrame, str]:
-    """The estimates with `is_best` for the leaders and their ties, and with `differs`. Also their legend."""
-    rows = results.estimates.assign(is_best=leading(results), differs=False)
-    tests = differences(results, baseline) if has_baseline else pd.DataFrame(columns=COLUMNS)
+def tested(results: Results, tests: pd.DataFrame, *, with_stars: bool) -> tuple[pd.DataFrame, list[str]]:
+    """The estimates with `is_best` and `differs`, and the sentences that explain those."""
+    standing = standings(results, tests)
+    rows = results.estimates.assign(is_best=standing["is_best"].reindex(results.estimates.index, fill_value=False))
     found = pd.MultiIndex.from_frame(tests.loc[tests["p_holm"] < LEVEL, [*KEY, "metric"]])
-    rows["differs"] = pd.MultiIndex.from_frame(rows[[*KEY, "measure"]]).isin(found)
-    if not (count := tests["p"].count()):
-        return rows, ""
-    whom = baseline_in_words(tests["baseline"])
-    return rows, f"A star marks a difference from {whom} with p < {LEVEL} after Holm's correction of {count} tests."
+    rows["differs"] = with_stars and pd.MultiIndex.from_frame(rows[[*KEY, "measure"]]).isin(found)
+    said = [_BOLD, rule_in_words(standing)] if rows["is_best"].any() else []
+    if with_stars and (count := tests["p"].count()):
+        whom = baseline_in_words(tests["baseline"])
+        said += [f"A star marks a difference from {whom} with p < {LEVEL} after Holm's correction of {count} tests."]
+    return rows, said
 
 
 def aim(results: Results, rows: pd.DataFrame) -> str:
     """Which way is better, for the estimates of one measure."""
     first = rows.iloc[0]
-    way = "higher" if first["direction"] > 0 else "lower"
-    if pd.notna(first["ideal"]):
-        return f"{way} is better"
-    if distances(results, rows).notna().any():
+    if pd.isna(first["ideal"]) and any(math.isfinite(results.target(row)) for row in rows.to_dict("records")):
         return "closer to human is better"
-    if not first["direction"]:
-        return ""
-    return f"{way} is {_VIRTUES.get(first['metric'], 'better')}"
+    return better_end(first)
 
 
-def legend(rows: pd.DataFrame, errors: Errors) -> list[str]:
+def better_end(style: Any) -> str:
+    """What a metric's direction means, human text aside."""
+    way = "higher" if style["direction"] > 0 else "lower"
+    return f"{way} is {WITHOUT_A_BEST_END.get(style['metric'], 'better')}" if style["direction"] else ""
+
+
+def legend(rows: pd.DataFrame, errors: Errors, marks: Iterable[str]) -> list[str]:
     """One line, or none if the table has only plain values."""
-    sentences = []
-    if errors == "intervals" and rows["ci_low"].notna().any():
-        sentences.append(_INTERVALS)
-    if errors == "spread":
-        sentences.append(_SPREAD)
-    if rows["is_best"].any():
-        sentences.append(_BOLD_WITH_TIES if "differs" in rows else _BOLD)
+    sentences = [_INTERVALS] if errors == "intervals" and rows["ci_low"].notna().any() else []
+    sentences += [*[_SPREAD] * (errors == "spread"), *dict.fromkeys(marks)]
     return [" ".join(sentences)] if sentences else []
 
 

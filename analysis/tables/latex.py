@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from analysis.tables.layout import Entry, TextTable
 
 _ONE_COLUMN = 44  # the characters that fit in one of a paper's two columns
-_LONG_LABEL, _LONG_HEADING = 16, 10
+_LONG_LABEL, _LONG_HEADING = 16, 6
 # What is still too wide is scaled down, if the document has loaded graphicx.
 _FITTED = r"""\begingroup\footnotesize\setlength{\tabcolsep}{3pt}\sbox0{%%
 %s}%%
@@ -27,9 +27,12 @@ def tabular(table: "TextTable") -> str:
     body = [
         line
         for row in table.rows
-        for line in _lines([_entry(entry, place < table.labels, is_wide) for place, entry in enumerate(row)])
+        for line in _lines(
+            [_entry(entry, place < table.labels or entry.is_words, is_wide) for place, entry in enumerate(row)]
+        )
     ]
-    columns = "l" * table.labels + "r" * (len(table.headings) - table.labels)
+    columns = "".join("l" if is_words else "r" for is_words in table.are_words)
+    columns = f"@{{}}{columns}@{{}}" if is_wide else columns
     parts = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *_groups(table), *_lines(head), r"\midrule", *body]
     whole = "\n".join([*parts, r"\bottomrule", r"\end{tabular}"])
     return _FITTED % whole if is_wide else whole

@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     is_best: bool = False
     differs: bool = False
     """Whether it has a star."""
+    is_words: bool = False
+    """Whether it is a label, though it stands among the numbers."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,12 @@ class TextTable:
         spanned = [name for name, count in self.groups for _ in range(count)]
         return [""] * (len(self.headings) - len(spanned)) + spanned
 
+    @property
+    def are_words(self) -> list[bool]:
+        """Of each column."""
+        columns = range(len(self.headings))
+        return [place < self.labels or any(row[place].is_words for row in self.rows) for place in columns]
+
     def terminal(self, width: int | None = None, styled: bool = False) -> str:
         """Intervals go on lines of their own where `width` is too little. A label or a number is never cut short."""
         out = io.StringIO()
@@ -59,7 +67,7 @@ class TextTable:
             text = f"**{markdown(entry.text)}**" if entry.is_best else markdown(entry.text)
             return " ".join(filter(None, [text + (r"\*" if entry.differs else ""), entry.interval]))
 
-        rule = ["---"] * self.labels + ["--:"] * (len(self.headings) - self.labels)
+        rule = ["---" if is_words else "--:" for is_words in self.are_words]
         pairs = zip(self.column_groups, self.headings, strict=True)
         headings = (f"{group}: {heading}" if group else heading for group, heading in pairs)
         lines = [map(markdown, headings), rule, *(map(cell, row) for row in self.rows)]
@@ -77,9 +85,10 @@ class TextTable:
             return text.append(gap + entry.interval, "dim") if entry.interval else text
 
         above = [f"{one_line(group)}\n" if self.groups else "" for group in self.column_groups]
+        are_words = self.are_words
         columns = (
             Column(
-                Text(above[index] + one_line(heading)), justify="left" if index < self.labels else "right", no_wrap=True
+                Text(above[index] + one_line(heading)), justify="left" if are_words[index] else "right", no_wrap=True
             )
             for index, heading in enumerate(self.headings)
         )

@@ -1,15 +1,17 @@
 """One metric over two parameters."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
+from analysis.comparing.differences import differences
 from analysis.errors import AnalysisError, unknown
 from analysis.keys import KEY
 from analysis.runs.results import Results
 from analysis.runs.tasks import ByTask
-from analysis.tables.entries import Errors, closest, entry, error_columns, legend, notes_of
+from analysis.tables.entries import Errors, entry, error_columns, legend, notes_of, tested
 from analysis.tables.layout import Entry, TextTable, heading
 
 
@@ -33,8 +35,9 @@ def pivot_frame(results: Results, pivot: Sequence[str], errors: Errors) -> pd.Da
 
 def pivot_layouts(results: Results, pivot: Sequence[str], errors: Errors, task: str) -> list[TextTable]:
     """One for each metric, and for each model, variant and family that has both parameters."""
-    rows, (down, across), layouts = _on_grid(results, pivot), map(results.name, pivot), []
-    rows["is_best"] = closest(results, rows)
+    estimates, marks = tested(results, differences(results, None), with_stars=False)
+    rows = _on_grid(dataclasses.replace(results, estimates=estimates), pivot)
+    (down, across), layouts = map(results.name, pivot), []
     for key, panel in rows.groupby(["measure", *_panel_keys(results, rows)], sort=False):
         first, columns = panel.iloc[0], sorted(panel["across"].unique())
         found = {(row["down"], row["across"]): row for row in panel.to_dict("records")}
@@ -48,7 +51,11 @@ def pivot_layouts(results: Results, pivot: Sequence[str], errors: Errors, task: 
         if (human := results.human_for(first)) is not None and pd.notna(human["value"]):
             title += f". Human: {' '.join(entry(human, errors)[:2]).strip()}"
         headings = [down, *(f"{across}={parameter(column)}" for column in columns)]
-        notes = [*legend(panel, errors), *results.warnings, *notes_of(results, panel)]
+        notes = [
+            *legend(panel, errors, marks if panel["is_best"].any() else ()),
+            *results.warnings,
+            *notes_of(results, panel),
+        ]
         layouts.append(TextTable(title, headings, 1, lines, notes))
     return layouts
 

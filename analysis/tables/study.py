@@ -5,17 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.comparing.differences import tasks_with_baseline
+from analysis.comparing.differences import tests_by_task
 from analysis.errors import AnalysisError
-from analysis.keys import KEY
+from analysis.keys import HUMAN, KEY
 from analysis.metrics.accuracy import WITHOUT_AN_ANSWER
-from analysis.metrics.base.texts import CUT_OFF
+from analysis.metrics.base.texts import CUT_OFF, NO_VALUE
 from analysis.runs.files import Place
 from analysis.runs.results import COUNTS, Folders, Results
 from analysis.runs.tasks import ByTask, having, load_results, stacked, tagged
 from analysis.tables.entries import (
     Errors,
-    closest,
     entry,
     error_columns,
     errors_of,
@@ -73,24 +72,23 @@ def wide_layout(
 ) -> TextTable:
     """With tasks, each has a group of columns, and a cell that a task lacks is blank there.
 
-    With tests, which a chosen baseline implies, stars mark the differences from it, and bold takes in the ties.
+    With tests, which a chosen baseline implies, stars mark the differences from it.
     """
-    keys, first, stars = _label_keys(tasks), next(iter(tasks.values())), []
-    estimates = {name: results.estimates.assign(is_best=closest(results)) for name, results in tasks.items()}
-    for name in tasks if with_tests or baseline or first.display.baseline else ():
-        has_baseline = name in tasks_with_baseline(tasks, baseline)
-        estimates[name], said = tested(tasks[name], baseline, has_baseline=has_baseline)
-        stars += tagged(first.name(name), filter(None, [said]))
+    keys, first, estimates, marks = _label_keys(tasks), next(iter(tasks.values())), {}, []
+    with_stars = bool(with_tests or baseline or first.display.baseline)
+    for name, tests in tests_by_task(tasks, baseline).items():
+        estimates[name], said = tested(tasks[name], tests, with_stars=with_stars)
+        marks += [x for line in said for x in (tagged(first.name(name), [line]) if "A star" in line else [line])]
     blocks = {name: _block(results, estimates[name], keys, errors) for name, results in tasks.items()}
     lines = [
         [
-            *map(Entry, map(first.name, labels)),
+            *map(Entry, labels),
             *(e for heads, rows in blocks.values() for e in rows.get(labels, [Entry("")] * len(heads))),
         ]
         for labels in dict.fromkeys(labels for _, rows in blocks.values() for labels in rows)
     ]
     everything = pd.concat(estimates.values())
-    notes = list(filter(None, [" ".join([*legend(everything, errors), *stars])]))
+    notes = legend(everything, errors, marks)
     if counted := [
         sentence for column, sentence in _COUNTED.items() if any(column in _counts(own) for own in tasks.values())
     ]:
@@ -99,9 +97,13 @@ def wide_layout(
         said_by_columns = (WITHOUT_AN_ANSWER, CUT_OFF) if _counts(results) else ()
         notes += tagged(name, [*results.warnings, *notes_of(results, results.estimates, said_by_columns)])
         notes += tagged(name, _departures(results))
+    is_tuned = any(results.is_tuned for results in tasks.values())
     return TextTable(
-        title="" if "model" in keys else first.name(everything["model"].iloc[0]),
-        headings=[*map(str.capitalize, keys), *(text for headings, _ in blocks.values() for text in headings)],
+        title="" if "model" in keys else _title(first),
+        headings=[
+            *("Method" if key == "strategy" and is_tuned else key.capitalize() for key in keys),
+            *(text for headings, _ in blocks.values() for text in headings),
+        ],
         labels=len(keys),
         rows=lines,
         notes=notes,
@@ -109,10 +111,16 @@ def wide_layout(
     )
 
 
+def _title(results: Results) -> str:
+    models = (results.labels(cell, ["model"])[0] for cell in results.cells.to_dict("records"))
+    return "; ".join(dict.fromkeys(models))
+
+
 def _label_keys(tasks: ByTask) -> list[str]:
     """The key columns that tell the cells of any task apart, and the model if the tasks differ in it."""
     keys = {key for results in tasks.values() for key in results.varying}
-    if len({model for results in tasks.values() for model in results.cells["model"]}) > 1:
+    are_scored = all(run.files for results in tasks.values() for run in results.runs)
+    if not are_scored and len({model for results in tasks.values() for model in results.cells["model"]}) > 1:
         keys.add("model")
     return [key for key in KEY if key in keys]
 
@@ -122,16 +130,38 @@ def _counts(results: Results) -> list[str]:
     return [column for column in COUNTS if results.estimates[column].notna().any() and not results.has(column)]
 
 
+def _left_out(results: Results) -> list[str]:
+    """The measures that have no value for some texts, by their nature."""
+    rows = results.estimates.dropna(subset="value")
+    skips = rows["note"].str.contains(NO_VALUE) | (rows["metric"] == "loop_start")
+    return list(rows["measure"][skips & (rows["n"] < rows["texts"])].unique())
+
+
+def _skipping(results: Results) -> list[str]:
+    """Those of them that get an `n` of their own. If a table has no other measure, that is the table's."""
+    return _left_out(results) if len(results.measures) > 1 else []
+
+
+def _amounts(results: Results) -> pd.DataFrame:
+    """By cell, its counts and then its `n`."""
+    rows = results.estimates
+    if _left_out(results) and not _skipping(results):
+        rows = rows.assign(texts=rows["n"])
+    return rows.groupby(KEY)[[*_counts(results), "texts"]].max()
+
+
 def _wide_frame(results: Results, keys: Sequence[str], errors: Errors) -> pd.DataFrame:
     frame = results.cells[KEY]
     for measure, rows in results.estimates.groupby("measure", sort=False):
         names = {column: f"{measure!s}{suffix}" for column, suffix in error_columns(errors).items()}
         if rows["published"].notna().any():
             names["published"] = f"{measure!s}_published"
+        if measure in _skipping(results):
+            names["n"] = f"{measure!s}_n"
         frame = frame.merge(rows[[*KEY, *names]].rename(columns=names), on=KEY, how="left")
     counts = _counts(results)
-    cells = results.estimates.drop_duplicates(KEY)[[*KEY, *counts, "texts"]].astype(dict.fromkeys(counts, "Int64"))
-    frame = frame.merge(cells, on=KEY, how="left")
+    cells = _amounts(results).reset_index().astype(dict.fromkeys(counts, "Int64"))
+    frame = results.with_settings(frame.merge(cells, on=KEY, how="left"))
     return frame.drop(columns=[key for key in KEY if key not in keys]).rename(columns={"texts": "n"})
 
 
@@ -141,22 +171,28 @@ def _block(
     """One task's headings, and its entries by the labels of their row."""
     paper_decimals = {name: _decimals(rows) for name, rows in estimates.dropna(subset="published").groupby("measure")}
     found = {(*(row[key] for key in KEY), row["measure"]): row for row in estimates.to_dict("records")}
-    counts = estimates.groupby(KEY)[[*_counts(results), "texts"]].max().to_dict("index")
+    counts = _amounts(results).to_dict("index")
+    skipping = _skipping(results)
 
-    headings = []
+    headings = ["Setting"] if results.is_tuned else []
     for style in estimates.drop_duplicates("measure").to_dict("records"):
         headings += [heading(style), "paper"] if style["measure"] in paper_decimals else [heading(style)]
+        headings += ["of n"] if style["measure"] in skipping else []
 
     rows = {}
     for cell in results.cells.to_dict("records"):
-        key, entries = tuple(cell[name] for name in KEY), []
+        key, entries = tuple(cell[name] for name in KEY), list[Entry]()
+        if results.is_tuned:
+            entries.append(Entry("" if cell["strategy"] == HUMAN else results.setting(cell), is_words=True))
         for measure in results.measures:
             estimate = found.get((*key, measure))
             entries.append(entry(estimate, errors))
             if measure in paper_decimals:
                 entries.append(_published(estimate, paper_decimals[measure]))
+            if measure in skipping:
+                entries.append(Entry(str(estimate["n"]) if estimate else ""))
         amounts = counts.get(key, dict.fromkeys([*_counts(results), "texts"])).values()
-        rows[tuple(cell[name] for name in keys)] = entries + [Entry("" if pd.isna(n) else f"{n:.0f}") for n in amounts]
+        rows[results.labels(cell, keys)] = entries + [Entry("" if pd.isna(n) else f"{n:.0f}") for n in amounts]
     return [*headings, *(COUNTS[column] for column in _counts(results)), "n"], rows
 
 

@@ -94,18 +94,20 @@ def compare(
     """Test strategies against a baseline, find the frontier, and compare methods at equal tuning and equal cost."""
     with explained(resumable=False):
         from analysis.comparing.comparison import compare_tasks, joined
+        from analysis.comparing.differences import has_baseline
         from analysis.runs.tasks import load_results
         from analysis.tables.comparisons import comparison_layouts
         from analysis.text.csv_files import to_csv
 
         tasks = load_results(folders, display)
-        if baseline and not any(baseline in set(results.cells["strategy"]) for results in tasks.values()):
+        if baseline and not any(has_baseline(results, baseline) for results in tasks.values()):
             baseline = _canonical(baseline)
         by_task = compare_tasks(tasks, baseline, listed(metrics), quality, diversity, objective, budget)
         has_costs = any(len(comparison.at_budget) for comparison in by_task.values())
         names = [only.name] if only else [part.name for part in Part if has_costs or part != Part.at_budget]
         if form == Format.csv:
-            print_csv(to_csv(getattr(joined(by_task), names[-1 if budget else 0])), joined(by_task).warnings)
+            whole = joined(by_task, tasks)
+            print_csv(to_csv(getattr(whole, names[-1 if budget else 0])), whole.warnings)
         else:
             layouts = [comparison_layouts(tasks[task], comparison, task) for task, comparison in by_task.items()]
             show(*(tables[name] for tables in layouts for name in names), form=form)

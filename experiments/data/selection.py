@@ -32,7 +32,7 @@ def _shuffled(data: Data, seed: int) -> Iterator[Numbered]:
     def turn(numbered: Numbered) -> int:
         return xxhash.xxh3_128_intdigest(str(numbered[0]).encode(), seed)
 
-    taken, count = -1, 4 * data.limit + 100 if data.limit else math.inf
+    taken, count = -1, 4 * (data.offset + data.limit) + 100 if data.limit else math.inf
     while True:
         waiting = (numbered for numbered in enumerate(_with_references(data)) if turn(numbered) > taken)
         first = sorted(waiting, key=turn) if count == math.inf else heapq.nsmallest(int(count), waiting, key=turn)

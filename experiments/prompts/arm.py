@@ -34,6 +34,8 @@ class Arm:
     """What its searches learn of their texts."""
     starters: dict[int, str] = dataclasses.field(default_factory=dict)
     """By prompt id, where texts are read as code: the question that may hold imports and helpers."""
+    passed_over: set[int] = dataclasses.field(default_factory=set)
+    """The documents whose prompts `data.offset` leaves out."""
 
     @property
     def checkpoint(self) -> Lexicon:

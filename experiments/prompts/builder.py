@@ -57,11 +57,15 @@ class PromptBuilder:
         framed = functools.partial(models.framed, prefill=variant.prefill, now=self.now)
         prompts: list[Prompt] = []
         dropped, truths, kept, starters, leaked = {}, {}, {}, {}, 0
+        passed_over: set[int] = set()
         for prompt_id, record in records:
             try:
                 tokens, human, question = self._tokens(models, wording, variant.prefill, record)
             except _Unusable as reason:
                 dropped[prompt_id] = str(reason)
+                continue
+            if len(passed_over) < self.data.offset:
+                passed_over.add(prompt_id)
                 continue
             others = other_prompts(cells, functools.partial(wording.slot, record), framed)
             prompt = Prompt(prompt_id, tokens, human, others, models.settings.chat and not variant.prefill)
@@ -80,7 +84,23 @@ class PromptBuilder:
             if len(prompts) == self.data.limit:
                 break
         prompts.sort(key=lambda prompt: prompt.prompt_id)
-        arm = Arm(models, variant.name, prompts, dropped, truths, kept, leaked, self.task, starters=starters)
+        arm = Arm(
+            models,
+            variant.name,
+            prompts,
+            dropped,
+            truths,
+            kept,
+            leaked,
+            self.task,
+            starters=starters,
+            passed_over=passed_over,
+        )
+        if passed_over and not prompts:
+            raise ExperimentError(
+                f"{self.data.source} gives {len(passed_over):,} prompts. tune.dev and data.offset take the first "
+                f"{self.data.offset:,}, and leave none to report"
+            )
         if not prompts:
             raise ExperimentError(f"{self.data.source} gives {arm.summary}")
         return arm

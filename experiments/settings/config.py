@@ -8,18 +8,20 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 import decoding
 from analysis.answers.grading import BUILT_IN
 from analysis.metrics.base.metric import Metric
-from analysis.metrics.catalogue import find_utility
+from analysis.metrics.catalogue import find_metric, find_utility
 from decoding.batching.consulted import other_contexts
 from decoding.catalogue import BUILTIN
 from decoding.search.interface import searches_among
 from decoding.search.selection import metrics_as_utilities
 from decoding.strategies.strategy import MAX_CELLS
+from experiments.settings.config_files import validate
 from experiments.settings.generation import GenerationSettings
-from experiments.settings.metrics import DEFAULT_METRICS, MetricSettings, as_list
+from experiments.settings.metrics import DEFAULT_METRICS, MetricSettings, as_list, metrics_for_keys
 from experiments.settings.published import Published
 from experiments.settings.section import Names
 from experiments.settings.server import WITH_LOGPROBS, Server, names_and_servers
 from experiments.settings.source import Data, FewShot, TruthFields
+from experiments.settings.tune import Tune
 from experiments.settings.variants import CHOICES, Choices, Template, Variant, expand
 
 _MOST_ROWS_A_PROMPT = 1_000_000
@@ -43,13 +45,31 @@ class Config(MetricSettings, GenerationSettings):
     template: Annotated[Choices, BeforeValidator(_texts)] = None
     prefill: Annotated[Choices, BeforeValidator(_texts)] = None
     few_shot: FewShot | None = None
-    strategies: Names = Field(min_length=1)
+    strategies: Names = Field(default_factory=list)
+    tune: Tune | None = None
     published: Published | None = None
 
     @property
     def cells(self) -> decoding.Grid:
-        """The distinct strategies, with every grid expanded."""
+        """The distinct strategies, with every grid expanded. With `tune`, they are those that may be tried."""
+        if self.tune:
+            return decoding.Grid(cell for cells in self.settings_to_try.values() for cell in cells)
         return decoding.parse(self.strategies, self.loaded_plugins.rules)
+
+    @functools.cached_property
+    def settings_to_try(self) -> dict[str, list[decoding.Strategy]]:
+        return self.tune.settings(self.loaded_plugins.rules, self.seed) if self.tune else {}
+
+    @property
+    def tuned_by(self) -> tuple[str, Metric]:
+        """The label of the metric that chooses, and that metric. By default it is the one that findings lead with."""
+        if self.tune and self.tune.by:
+            return find_metric(self.tune.by, self.loaded_plugins.metrics)
+        metrics = self.chosen_metrics.items()
+        return min(metrics, key=lambda pair: pair[1].ideal is None or pair[1].direction <= 0)
+
+    def changed(self, **changes: Any) -> "Config":
+        return validate(Config, self.model_dump() | changes)
 
     @functools.cached_property
     def utilities(self) -> dict[str, Metric]:
@@ -118,10 +138,8 @@ class Config(MetricSettings, GenerationSettings):
     def _default_metrics_suit_the_data(cls, values: Any) -> Any:
         if not (isinstance(values, dict) and isinstance(data := values.get("data"), dict)):
             return values
-        if values.get("judge"):
-            return {"metrics": ["win_rate", "win_rate_lc", "length"], **values}
-        if values.get("grader") == "code":
-            return {"metrics": ["pass@1", "length"], **values}
+        if usual := metrics_for_keys(values.get("judge"), values.get("grader")):
+            return {"metrics": usual, **values}
         if data.get("reference") or data.get("reference_files"):
             return {"metrics": ["bleu", "chrf"], **values}
         if data.get("choices") and not values.get("grader"):
@@ -148,6 +166,24 @@ class Config(MetricSettings, GenerationSettings):
                 strategies.append(cell.label)
                 rules += [type(piece) for piece in cell.pieces if BUILTIN.get(piece.name) is not type(piece)]
         return values | {"strategies": strategies, "plugins": [*as_list(values.get("plugins", [])), *rules]}
+
+    @model_validator(mode="after")
+    def _has_strategies_or_tunes_them(self) -> Self:
+        if not self.tune:
+            if not self.strategies:
+                raise ValueError("the config lacks strategies")
+            return self
+        if self.strategies:
+            raise ValueError("tune takes the place of strategies. Give a fixed strategy as one of tune.methods")
+        if self.data.limit is not None and self.data.limit <= self.tune.dev:
+            raise ValueError(
+                f"tune.dev takes {self.tune.dev:,} of the {self.data.limit:,} prompts of data.limit, "
+                "and leaves none to report"
+            )
+        name, metric = self.tuned_by
+        if not metric.direction and self.data.prompt_tokens is None:
+            raise ValueError(f"tune.by: neither more nor less {name} is better, and there is no human text to aim for")
+        return self
 
     @model_validator(mode="after")
     def _grid_is_within_limits(self) -> Self:

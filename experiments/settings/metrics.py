@@ -36,6 +36,11 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def metrics_for_keys(judge: Any, grader: Any) -> list[str]:
+    """The default metrics where a judge or the grader decides them, whatever the data."""
+    return ["win_rate", "win_rate_lc", "length"] if judge else ["pass@1", "length"] if grader == "code" else []
+
+
 def _files_and_classes(value: Any) -> list[str | type]:
     entries = [os.fspath(entry) if isinstance(entry, os.PathLike) else entry for entry in as_list(value)]
     if not all(entry and isinstance(entry, str | type) for entry in entries):

@@ -24,6 +24,7 @@ def anchored(value: Any, folder: Path, paths: Mapping[str, Anchor], key: str = "
     """`value`, which stands under `key`, with its paths made absolute."""
     if isinstance(value, dict) and any(not key or path.startswith(f"{key}.") for path in paths):
         return {k: anchored(v, folder, paths, f"{key}.{k}" if key else str(k)) for k, v in value.items()}
+    key = next((path for path in paths if path.endswith("*") and key.startswith(path[:-1])), key)
     if key not in paths:
         return value
 

@@ -61,6 +61,7 @@ class Data(Source):
 
     prompt_tokens: Annotated[int | Literal["first_paragraph"], count_or("first_paragraph", 0)] | None = None
     limit: int | None = Field(None, ge=1)
+    offset: int = Field(0, ge=0)
     shuffle: int | None = Field(None, ge=0, lt=2**32)
     answer: str | None = Field(None, min_length=1)
     choices: str | None = Field(None, min_length=1)

@@ -11,7 +11,14 @@ from analysis.runs.schema import FIGURES
 from experiments.errors import ExperimentError
 from experiments.settings.config import Config
 from experiments.settings.config_files import BUNDLED, apply_override, locate, read_config, validate
-from experiments.settings.paths import MODEL_PATHS, anchor_file_or_url, anchor_helpers, anchor_source, anchored
+from experiments.settings.paths import (
+    MODEL_PATHS,
+    anchor_file_or_url,
+    anchor_helpers,
+    anchor_scorer,
+    anchor_source,
+    anchored,
+)
 from experiments.settings.section import Section
 from experiments.settings.yaml_text import read_yaml
 
@@ -20,8 +27,10 @@ _PATHS = MODEL_PATHS | {
     "data.reference_files": anchor_file_or_url,
     "few_shot.source": anchor_source,
     "strategies": anchor_helpers,
+    "tune.by": anchor_scorer,
+    "tune.methods.*": anchor_helpers,
 }
-_SECTIONS = ("data", "few_shot", "published")
+_SECTIONS = ("data", "few_shot", "published", "tune")
 _FOLDER_NAME = re.compile(r"\w([\w +-]{0,62}[\w+-])?")
 _IN_A_TASK = re.compile(r"\s*tasks\.([^.=]+)\.(.*)", re.DOTALL)
 
@@ -61,6 +70,11 @@ def load_config(config: str | Path, overrides: Iterable[str] = ()) -> Any:
     return validate(Suite, {"tasks": tasks})
 
 
+def tasks_of(config: Config | Suite) -> dict[str, Config]:
+    """A config without tasks is one task without a name."""
+    return config.tasks if isinstance(config, Suite) else {"": config}
+
+
 def _written_out(values: dict[str, Any]) -> dict[str, Any]:
     """Each task with the keys that it inherits. Those of a section are inherited one by one."""
     shared, given = {key: value for key, value in values.items() if key != "tasks"}, values.get("tasks")
@@ -77,7 +91,9 @@ def _written_out(values: dict[str, Any]) -> dict[str, Any]:
             tasks[name] = task
         elif isinstance(task, dict):
             both = [key for key in _SECTIONS if isinstance(shared.get(key), dict) and isinstance(task.get(key), dict)]
-            tasks[name] = shared | task | {key: shared[key] | task[key] for key in both}
+            replaced: dict[str, Any] = {"strategies": []} if task.get("tune") else {}
+            replaced |= {"tune": None} if task.get("strategies") else {}
+            tasks[name] = shared | replaced | task | {key: shared[key] | task[key] for key in both}
         else:
             raise ValueError(f"tasks.{name} must hold keys of its own")
     return tasks

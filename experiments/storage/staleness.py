@@ -90,11 +90,11 @@ def refuse_losses(folder: RunWriter, rows: Sequence[Row]) -> None:
 
 
 def _changed_prompt(arm: Arm, rows: pd.DataFrame, limit: int | None) -> str | None:
-    """Each stored row's record must give the prompt that it gave, unless `limit` leaves it unread."""
+    """Each stored row's record must give the prompt that it gave, unless `limit` or the offset leaves it unread."""
     prompts = {prompt.prompt_id: prompt.tokens for prompt in arm.prompts}
     for record, tokens in rows.sort_values("prompt_id")[["prompt_id", "prompt_tokens"]].to_numpy():
         if record not in prompts:
-            if record in arm.dropped or len(prompts) != limit:
+            if record in arm.dropped or (len(prompts) != limit and record not in arm.passed_over):
                 return f"record {record} no longer gives a prompt"
         elif tokens.tolist() != prompts[record]:
             return f"the prompt of record {record} has changed"
@@ -136,7 +136,9 @@ def _changed_continuation(arm: Arm, rows: pd.DataFrame) -> str | None:
 def _likely_causes(old: Manifest, new: Manifest) -> list[str]:
     """The keys that shape the prompts, and that differ from the last run's."""
     wording = changed({key: old["settings"].get(key) for key in _WORDING}, new["settings"])
-    return wording + changed(old["data"], new["data"] | {"limit": old["data"]["limit"]}, "data.")
+    return wording + changed(
+        old["data"], {key: value for key, value in new["data"].items() if key not in ("limit", "offset")}, "data."
+    )
 
 
 def _refusal(

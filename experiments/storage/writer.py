@@ -53,7 +53,19 @@ class RunWriter(RunFolder):
         manifest = files.previous_marker(self.path / schema.MANIFEST, schema.FORMAT)
         if manifest and manifest.get("kind", "run") != self._kind:
             raise ExperimentError(f"{self.path} was not written by {_WRITERS[self._kind]}. Choose another --out")
-        return manifest and migrated(manifest)
+        return migrated(manifest) if manifest and not manifest.get("is_choosing") else None
+
+    def refuse_other_tuning_table(self) -> None:
+        if (self.path / schema.TUNING).exists() and not (self.previous_manifest() or {}).get("has_tuning_table"):
+            raise ExperimentError(f"{self.path / schema.TUNING} was not written by decodelab. Move it away")
+
+    def reserve(self, config: str) -> None:
+        """Mark a new folder as ours, before its settings are chosen."""
+        if self.previous_manifest() is None:
+            self.path.mkdir(parents=True, exist_ok=True)
+            marker = {"format": schema.FORMAT, "kind": self._kind, "is_choosing": True}
+            files.write_json(self.path / schema.MANIFEST, marker)
+            files.write_text(self.path / schema.CONFIG, config)
 
     @contextlib.contextmanager
     def opened(self, tell: Callable[[str], None], shard: Shard = WHOLE) -> Iterator[None]:
@@ -73,7 +85,12 @@ class RunWriter(RunFolder):
                     unfinished.unlink(missing_ok=True)
 
     def begin(
-        self, manifest: schema.Manifest, config: str, cells: pd.DataFrame, prompts: Iterable[dict[str, Any]]
+        self,
+        manifest: schema.Manifest,
+        config: str,
+        cells: pd.DataFrame,
+        prompts: Iterable[dict[str, Any]],
+        tuning: pd.DataFrame | None = None,
     ) -> None:
         """Describe the run. Metrics of another config or other data go first, so that they cannot pass for its own."""
         rows = list(prompts)
@@ -81,20 +98,18 @@ class RunWriter(RunFolder):
         previous = self.previous_manifest()
         if not previous or previous.get("content") != content:
             self._remove_derived()
-        files.write_json(self.path / schema.MANIFEST, {"format": schema.FORMAT, **manifest, "content": content})
+        self._describe({**manifest, "content": content}, config, tuning)
         self._claim = manifest.get("claim")
-        files.write_text(self.path / schema.CONFIG, config)
         files.write_text(self.path / schema.CELLS, to_csv(cells))
         distinct = list({(row["model"], row["variant"], row["prompt_id"]): row for row in rows}.values())
         files.write_parquet(self.path / schema.PROMPTS, pa.Table.from_pylist(distinct, schema.PROMPT_COLUMNS))
         (self.path / schema.GENERATIONS).mkdir(exist_ok=True)
         self.refresh()
 
-    def begin_tasks(self, names: Sequence[str], config: str) -> None:
+    def begin_tasks(self, names: Sequence[str], config: str, tuning: pd.DataFrame | None = None) -> None:
         """Describe a folder whose run folders are its tasks. It has nothing else but their common report."""
         self._remove_derived()
-        files.write_json(self.path / schema.MANIFEST, {"format": schema.FORMAT, "kind": self._kind, "tasks": names})
-        files.write_text(self.path / schema.CONFIG, config)
+        self._describe({"kind": self._kind, "tasks": names}, config, tuning)
 
     def keep_tokenizer(self, author: Lexicon) -> None:
         path = self.tokenizer_file(author.name)
@@ -164,6 +179,16 @@ class RunWriter(RunFolder):
             files.write_parquet(self.path / name, pa.Table.from_pandas(frame, preserve_index=False))
         write_rated(self)
         files.write_text(self.path / schema.METRICS, to_csv(measurements.cells))
+
+    def _describe(self, manifest: dict[str, Any], config: str, tuning: pd.DataFrame | None) -> None:
+        if tuning is not None:
+            manifest["has_tuning_table"] = True
+        elif (self.previous_manifest() or {}).get("has_tuning_table"):
+            (self.path / schema.TUNING).unlink(missing_ok=True)
+        files.write_json(self.path / schema.MANIFEST, {"format": schema.FORMAT, **manifest})
+        files.write_text(self.path / schema.CONFIG, config)
+        if tuning is not None:
+            files.write_text(self.path / schema.TUNING, to_csv(tuning))
 
     def _remove_derived(self) -> None:
         replace_files(self.path / schema.FIGURES, self.path / schema.REPORT, {})

@@ -15,7 +15,6 @@ from analysis.tables.layout import Entry, TextTable, bounds, heading, number
 from analysis.text.csv_files import to_csv
 from experiments.errors import ExperimentError
 from experiments.settings.config import Config
-from experiments.settings.config_files import validate
 from experiments.storage.files import write_text
 from experiments.workflows.parameter_search import ParameterSearch
 from experiments.workflows.running import run
@@ -50,6 +49,8 @@ def calibrate(
     """
     if not isinstance(config, Config):
         raise ExperimentError("calibrate takes one task. A task's own config is in its run folder")
+    if config.tune:
+        raise ExperimentError("calibrate searches the config's strategies, and this one has tune in their place")
     searches = [ParameterSearch.of(expression, config.loaded_plugins.rules) for expression in config.strategies]
     metric, description = find_metric(metric, config.loaded_plugins.metrics)
     _check_request(config, metric, description, target, rounds)
@@ -87,7 +88,7 @@ def _check_request(config: Config, metric: str, description: Metric, target: flo
 
 def _run(config: Config, out: Path, metric: str, quiet: bool, report: bool = False, **changes: Any) -> pd.DataFrame:
     """Run the config with `changes`. Return `metric` by strategy, under the first separate scorer if it has one."""
-    changed = validate(Config, config.model_dump() | changes | {"published": None})
+    changed = config.changed(published=None, **changes)
     rows = run(changed, out, report=report, quiet=quiet).metrics
     rows = rows[rows["metric"] == metric]
     scorers = rows["scorer"].unique()  # the model itself comes first

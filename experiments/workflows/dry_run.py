@@ -6,9 +6,10 @@ from analysis.runs.files import Place
 from experiments.planning.capacity import Peak, refuse_oversized
 from experiments.planning.planner import Work
 from experiments.settings.config import Config
-from experiments.settings.suite import Suite
+from experiments.settings.suite import Suite, tasks_of
 from experiments.storage.inventory import take_inventory
-from experiments.workflows.from_models import FromModels, prepare_tasks
+from experiments.workflows.from_models import FromModels
+from experiments.workflows.tuning import Plan
 from lm.devices.placement import device_memory
 
 
@@ -17,12 +18,19 @@ def dry_run(config: Config | Suite, out: Place, redo: Sequence[str] = ()) -> Ite
 
     Nothing is written, and no weights are fetched.
     """
-    tasks, peaks = prepare_tasks(config, out, redo), list[Peak]()
+    plan, peaks = Plan(config, out, redo), list[Peak]()
+    trials = {trial.name: trial for trial in plan.trials}
+    tasks = [trials.get(task.name, task) for task in plan.tasks]
     for task in tasks:
         task.describe_rows(weights=False)
         task.refuse_conflicts()
     for task in tasks:
         peaks += yield from _describe(task)
+    yield from plan.remarks()
+    for trial, task in plan.pairs:
+        methods = len(tasks_of(config)[trial.name].settings_to_try)
+        rows = sum(len(arm.prompts) for arm in task.study.generating) * methods * task.config.samples
+        yield f"  rows: at most {rows:,} more, and tokens: at most {rows * task.config.max_new_tokens:,}"
     refuse_oversized(peaks)
 
 

@@ -23,7 +23,7 @@ from experiments.models.names import ModelNames
 from experiments.planning.capacity import refuse_oversized, require_context
 from experiments.planning.shards import Shard
 from experiments.prompts.imported_tokens import TextEncoder
-from experiments.settings.metrics import DEFAULT_METRICS
+from experiments.settings.metrics import DEFAULT_METRICS, metrics_for_keys
 from experiments.settings.score_config import ScoreConfig
 from experiments.settings.variants import DEFAULT_VARIANT
 from experiments.storage import manifest
@@ -141,9 +141,8 @@ def _with_metrics_for(config: ScoreConfig, imports: Imports) -> ScoreConfig:
         answered = all(text.record.has("answer") for text in imports.texts if text.strategy != HUMAN)
         metrics = [name for name in DEFAULT_METRICS if name != "perplexity" or config.model or config.scorer]
         if answered or not config.grading.reads_answers:
-            metrics = ["pass@1" if config.grader == "code" else "accuracy", "length"]
-        metrics = ["win_rate", "win_rate_lc", "length"] if config.judge else metrics
-        config = config.with_metrics(metrics)
+            metrics = ["accuracy", "length"]
+        config = config.with_metrics(metrics_for_keys(config.judge, config.grader) or metrics)
     for name, column in (("mauve", "features"), ("human_kept", "human_is_kept")):
         if config.reads(column) and not (imports.references or any(text.strategy == HUMAN for text in imports.texts)):
             raise ExperimentError(f"{name} needs human text. Give it as --reference FILE")

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 
 from analysis.keys import CellKey
-from analysis.runs.files import Place, as_path
-from analysis.runs.schema import TASKS, Manifest
+from analysis.runs.schema import Manifest
 from experiments.errors import ExperimentError
 from experiments.generation.execution import generate
 from experiments.generation.rows import Row
@@ -24,33 +25,35 @@ from experiments.planning.planner import Work
 from experiments.planning.shards import WHOLE, Shard
 from experiments.prompts.arm import Arm
 from experiments.settings.config import Config
-from experiments.settings.suite import Suite
 from experiments.storage.inventory import Inventory, take_inventory, with_beginnings
 from experiments.storage.recipes import Recipe, claim_of, recipes_of, record
-from experiments.storage.staleness import cell_labels, cells_to_redo, refuse_stale, refuse_unmatched
+from experiments.storage.staleness import cells_to_redo, refuse_stale
 from experiments.storage.tables import cell_table, prompt_rows
 from experiments.storage.writer import RunWriter
 from experiments.workflows.description import describe_generation
-from experiments.workflows.study import Study, model_names
+from experiments.workflows.study import Picks, Study, model_names
 from experiments.workflows.task import RowJob, Task
 
 
-def prepare_tasks(config: Config | Suite, out: Place, redo: Sequence[str]) -> list["FromModels"]:
+class Part(NamedTuple):
+    """What one run folder is to hold."""
+
+    config: Config
+    folder: Path
+    picks: Picks | None = None
+
+
+def prepare_tasks(parts: Mapping[str, Part], redo: Sequence[str]) -> list["FromModels"]:
     """Nothing is written, and no weights are fetched."""
-    if isinstance(config, Suite):
-        RunWriter(out, TASKS).previous_manifest()  # refuses a folder that is not ours
-        configs, folders = config.tasks, [RunWriter(as_path(out) / name) for name in config.tasks]
-    else:
-        configs, folders = {"": config}, [RunWriter(out)]
+    folders = [RunWriter(part.folder) for part in parts.values()]
     previous = [folder.previous_manifest() for folder in folders]
-    names, loader, tasks = model_names(list(configs.values()), previous), ModelLoader("auto"), []
-    for (name, of_task), folder, earlier in zip(configs.items(), folders, previous, strict=True):
+    names, loader, tasks = model_names([part.config for part in parts.values()], previous), ModelLoader("auto"), []
+    for (name, part), folder, earlier in zip(parts.items(), folders, previous, strict=True):
         try:
-            study = Study.prepare(of_task, earlier, names, loader, name)
+            study = Study.prepare(part.config, earlier, names, loader, name, part.picks)
         except ExperimentError as error:
             raise ExperimentError(f"task {name}: {error}" if name else str(error)) from None
-        tasks.append(FromModels(name, of_task, study, folder, cells_to_redo(study.arms, redo)))
-    refuse_unmatched(redo, [label for task in tasks for label in cell_labels(task.study.arms).values()])
+        tasks.append(FromModels(name, part.config, study, folder, cells_to_redo(study.arms, redo)))
     return tasks
 
 
@@ -70,9 +73,9 @@ class FromModels(Task):
                 console.print(f"That is fewer than data.limit ({limit:,}): the source has no more.")
             if arm.leaked:
                 console.print(f"{arm.leaked:,} of them are also few-shot examples, and each goes without that one.")
-        self._refuse_oversized()
+        self.refuse_oversized()
 
-    def _refuse_oversized(self) -> None:
+    def refuse_oversized(self) -> None:
         """Stored rows need no memory. They are looked up only where the whole study would not fit."""
         study = self.study
         for arm in study.generating:

@@ -36,6 +36,9 @@ from experiments.settings.config import Config
 from experiments.storage.manifest import started
 from experiments.workflows.task import measuring_of
 
+Picks = Sequence[Sequence[int]]
+"""For each of a config's models, the places of the cells that it runs."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Study:
@@ -57,12 +60,13 @@ class Study:
         names: ModelNames | None = None,
         loader: ModelLoader | None = None,
         task: str = "",
+        picks: Picks | None = None,
     ) -> "Study":
         """`previous` is the run folder's manifest, if it has one. Tasks share their `names` and their `loader`."""
         loader = (loader or ModelLoader("auto")).beside(config.dtype, config.weight_shards)
         now, names = started(previous), names or model_names([config], [previous])
         rule_versions = config.loaded_plugins.rule_versions()
-        arms = prepare_arms(config, loader, now, names, task)
+        arms = prepare_arms(config, loader, now, names, task, picks)
         evaluator = _evaluator(config, loader, names, arms)
         blank = Texts(pd.DataFrame(), None, evaluator.grading, config.bleu_tokenizer, store=Telling(stderr()))
         judging = config.names_answers, config.reward_metric, config.utilities, blank
@@ -91,16 +95,22 @@ def model_names(configs: Sequence[Config], previous: Sequence[Manifest | None]) 
 
 
 def prepare_arms(
-    config: Config, loader: ModelLoader, now: datetime.datetime, names: ModelNames | None = None, task: str = ""
+    config: Config,
+    loader: ModelLoader,
+    now: datetime.datetime,
+    names: ModelNames | None = None,
+    task: str = "",
+    picks: Picks | None = None,
 ) -> list[Arm]:
     """Open every model, read the records, and make each model's prompts in every variant."""
     names = names or model_names([config], [])
-    cells, settings = Grid(map(names.in_label, with_short_schema_names(config.cells))), config.generation
+    named, settings = list(map(names.in_label, with_short_schema_names(config.cells))), config.generation
+    grids = [Grid(named[place] for place in own) for own in picks] if picks else [Grid(named)] * len(config.model)
     model_sets = [
         ModelSet(names.open(model, config.revision), cells, settings, loader, names.open)
         if isinstance(model, str)
         else ServedModel(model, cells, settings)
-        for model in config.model
+        for model, cells in zip(config.model, grids, strict=True)
     ]
     builder = PromptBuilder(
         config.data,
@@ -129,7 +139,8 @@ def _evaluator(config: Config, loader: ModelLoader, names: ModelNames, arms: lis
     if not grading.custom and (
         config.reads("answer") or (config.data.answer and config.may_read_answers and grading.reads_answers)
     ):
-        everyone = answers_among(read_records(config.source), config.truth_fields) if config.data.limit else ()
+        is_a_part = config.data.limit or config.data.offset
+        everyone = answers_among(read_records(config.source), config.truth_fields) if is_a_part else ()
         grading = settled(grading, (truth for arm in arms for truth in arm.truths.values()), everyone)
     asked = measuring_of(config, grading)._replace(metrics=metrics, utilities=list(config.utilities.values()))
     evaluator = Evaluator(asked, loader, names.open)

@@ -8,7 +8,7 @@ import pandas as pd
 from rich.console import Console
 
 from analysis.answers.grading import Grading
-from analysis.runs.schema import Manifest
+from analysis.runs.schema import Manifest, Tuning
 from experiments.measuring.evaluator import Evaluator, Measuring, TextGroup
 from experiments.planning.shards import Shard
 from experiments.settings.config_files import to_yaml
@@ -26,6 +26,15 @@ class RowJob(NamedTuple):
     do: Callable[[], None]
 
 
+class Choice(NamedTuple):
+    """What tuning has settled for a task."""
+
+    config: MetricSettings
+    """As the user gave it. The task's own has the chosen strategies and the reported prompts."""
+    record: Tuning
+    table: pd.DataFrame
+
+
 class Task(abc.ABC):
     """A subclass is a source of rows. Making one writes nothing, and fetches no weights."""
 
@@ -35,6 +44,7 @@ class Task(abc.ABC):
     evaluator: Evaluator
     groups: list[TextGroup]
     manifest: Manifest
+    choice: Choice | None = None
 
     @abc.abstractmethod
     def announce(self, console: Console) -> None:
@@ -91,7 +101,11 @@ class Task(abc.ABC):
         previous = self.folder.previous_manifest()
         described["local_models"] = manifest.local_models(previous, self.manifest)
         described["environments"] = manifest.environments(previous)
-        self.folder.begin(described, to_yaml(self.config), cells, prompts)
+        if choice := self.choice:
+            described["tuning"] = choice.record
+            self.folder.begin(described, to_yaml(choice.config), cells, prompts, choice.table)
+        else:
+            self.folder.begin(described, to_yaml(self.config), cells, prompts)
         for author in dict.fromkeys(group.author for group in self.groups):
             self.folder.keep_tokenizer(author)
 

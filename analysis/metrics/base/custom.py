@@ -13,7 +13,7 @@ from analysis.errors import AnalysisError, failure_of
 from analysis.metrics.base.estimators import of_corpus, of_mean
 from analysis.metrics.base.metric import Metric
 from analysis.metrics.base.store import Job, key_of
-from analysis.metrics.base.texts import Texts
+from analysis.metrics.base.texts import NO_VALUE, Texts
 from analysis.scorers.scorer import Score
 from analysis.statistics.estimate import Estimate
 from analysis.text.plain_text import snake_case
@@ -32,7 +32,8 @@ class CustomMetric:
     """The name in a config: the class's name in snake case."""
     direction: ClassVar[int] = 0
     """1 if more means better or more diverse text, -1 if less does."""
-    decimals: ClassVar[int] = 3
+    decimals: ClassVar[int | None] = None
+    """By default 3, and 1 for a percentage."""
     needs_model: ClassVar[bool] = True
     """False if it reads neither `logprobs` nor `entropy`, which spares `score` from loading the model for it."""
 
@@ -75,8 +76,9 @@ class CustomMetric:
         return Metric(
             lambda texts: self._estimate(texts, label),
             label,
-            self.decimals,
+            (1 if share else 3) if self.decimals is None else self.decimals,
             reads=(),
+            bounds=(0.0, 1.0) if share else (-math.inf, math.inf),
             is_percent=share,
             is_share=share,
             direction=self.direction,
@@ -124,7 +126,7 @@ class TextMetric(CustomMetric):
             values = self._guarded(lambda: self._numbers(rows))
         if self.is_share and ((values < 0) | (values > 1)).any():
             raise MetricFailed(f"the metric {self.name} is a share, so its values must be from 0 to 1")
-        return of_mean(texts, values, "no text has a value", texts.note(np.isnan(values).sum(), "have no value"))
+        return of_mean(texts, values, "no text has a value", texts.note(np.isnan(values).sum(), NO_VALUE))
 
     def _numbers(self, rows: pd.DataFrame) -> Any:
         if len(values := list(self.batch(rows.reset_index(drop=True)))) != len(rows):

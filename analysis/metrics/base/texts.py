@@ -21,7 +21,7 @@ from analysis.statistics.resampling import subsets
 from analysis.text.token_stream import tokens_before
 
 Ids = NDArray[np.int64]
-CUT_OFF = "cut off by max_new_tokens"
+CUT_OFF, NO_VALUE = "cut off by max_new_tokens", "have no value"
 RANK = "_rank"
 """A column that orders prompts by what they are, where their numbers follow the order of a file."""
 UNORDERED = "_unordered"

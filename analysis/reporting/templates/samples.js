@@ -3,6 +3,7 @@
   const $ = (id) => document.getElementById(id);
   const collections = JSON.parse($("data").textContent);
   const VERDICTS = [null, "right", "wrong", "no answer", "timed out"];
+  const FILTERS = ["loops", "wrong", "no answer", "timed out", "cut off", "right"];
   const FIRST_SAMPLES = 2;
   let collection;
   let matching = [];
@@ -100,7 +101,8 @@
     const whole = element("article", "text");
     whole.append(element("p", "note facts", facts.filter(Boolean).join(" · ")));
     if (marks.verdict) {
-      const answer = text?.given_answer === undefined ? "" : `: it answers ${text.given_answer}`;
+      const written = text?.written_answer ?? text?.given_answer;
+      const answer = written === undefined ? "" : `: it answers ${written}`;
       const given = text?.error ? `: ${text.error}` : answer;
       const said = marks.verdict[0].toUpperCase() + marks.verdict.slice(1) + given;
       whole.append(element("p", `verdict ${marks.verdict === "right" ? "right" : ""}`, said));
@@ -157,11 +159,11 @@
     );
     // After few-shot examples, the question is at the end.
     for (const box of document.querySelectorAll(".wording")) box.scrollTop = box.scrollHeight;
-    $("scale").hidden = !$("texts").querySelector(".p1, .p2, .p3, .p4, .loop");
+    $("scale").hidden = !$("texts").querySelector(".p1, .p2, .p3, .p4");
+    $("looping").hidden = !$("texts").querySelector(".loop");
   }
 
-  function findPrompts() {
-    const before = matching[$("prompt").selectedIndex];
+  function findPrompts(before = matching[$("prompt").selectedIndex]) {
     const slots = slotsOf(chosenCells());
     matching = collection.prompts.filter((prompt) => passing(prompt, slots).length);
     const options = document.createDocumentFragment();
@@ -183,6 +185,7 @@
       box.onchange = () => {
         cell.chosen = box.checked;
         findPrompts();
+        remember();
       };
       const [label, swatch] = [element("label", ""), element("i", "swatch")];
       swatch.style.background = cell.colour ?? "currentColor";
@@ -205,13 +208,55 @@
     return opening.lastIndexOf("\n") + 1;
   }
 
-  function open() {
-    collection = collections[$("collection").selectedIndex];
+  // Only the filters that some text would pass.
+  function listFilters() {
+    const codes = new Set(collection.prompts.flatMap(({ marks }) => [...new Set(marks)]));
+    const present = [...codes].map((marks) => marksOf({ marks }, 0)).filter(Boolean);
+    const useful = FILTERS.filter((name) => present.some((marks) => marks[name] || marks.verdict === name));
+    const options = useful.map((name) => new Option(name[0].toUpperCase() + name.slice(1), name));
+    $("only").replaceChildren(new Option("All texts", ""), ...options);
+    $("only").hidden = !useful.length;
+  }
+
+  // The address holds the view, so that Back, a reload and a link all lead to it.
+  function view() {
+    return new URLSearchParams({
+      texts: $("collection").selectedIndex,
+      prompt: collection.prompts.indexOf(matching[$("prompt").selectedIndex]),
+      cells: collection.cells.flatMap((cell, number) => (cell.chosen ? [number] : [])).join("."),
+      only: $("only").value,
+      search: $("search").value,
+    }).toString();
+  }
+
+  function remember({ isTyping = false } = {}) {
+    history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", `#${view()}`);
+  }
+
+  function open(address) {
+    const given = new URLSearchParams(address);
+    collection = collections[given.get("texts")] ?? collections[0];
+    $("collection").selectedIndex = collections.indexOf(collection);
     collection.common = commonOpening(collection);
-    for (const cell of collection.cells) cell.slots = [];
+    const picked = given.get("cells")?.split(".");
+    collection.cells.forEach((cell, number) => {
+      cell.isFeatured ??= cell.chosen;
+      Object.assign(cell, { slots: [], chosen: picked ? picked.includes(`${number}`) : cell.isFeatured });
+    });
     collection.slots.forEach(([cell], slot) => collection.cells[cell].slots.push(slot));
+    listFilters();
+    $("only").value = given.get("only") ?? "";
+    $("search").value = given.get("search") ?? "";
     listCells();
-    findPrompts();
+    findPrompts(collection.prompts[given.get("prompt") ?? 0]);
+  }
+
+  // An address such as #results names a section, and has the view that was there when it was first visited.
+  function arrive({ type }) {
+    const address = location.hash.startsWith("#texts=") ? location.hash.slice(1) : history.state?.view;
+    if (address !== undefined || type === "load") open(address);
+    if (!location.hash.startsWith("#texts=")) history.replaceState({ view: view() }, "");
+    else if (type === "load") $("samples").scrollIntoView();
   }
 
   function turn(by) {
@@ -219,15 +264,24 @@
     draw();
   }
 
+  function on(id, event, change) {
+    $(id).addEventListener(event, () => {
+      change();
+      remember({ isTyping: id === "search" });
+    });
+  }
+
   $("collection").append(...collections.map(({ name }) => new Option(name)));
   $("collection").hidden = collections.length < 2;
-  $("collection").oninput = open;
-  $("search").oninput = $("only").oninput = findPrompts;
   $("filter").oninput = listCells;
-  $("all").onclick = () => pick(listedCells(), true);
-  $("none").onclick = () => pick(collection.cells, false);
-  $("prompt").oninput = draw;
-  $("previous").onclick = () => turn(-1);
-  $("next").onclick = () => turn(1);
-  open();
+  on("collection", "input", () => open(`texts=${$("collection").selectedIndex}`));
+  on("search", "input", findPrompts);
+  on("only", "input", findPrompts);
+  on("all", "click", () => pick(listedCells(), true));
+  on("none", "click", () => pick(collection.cells, false));
+  on("prompt", "input", draw);
+  on("previous", "click", () => turn(-1));
+  on("next", "click", () => turn(1));
+  addEventListener("popstate", arrive);
+  arrive({ type: "load" });
 })();

@@ -49,9 +49,8 @@ def test_by_default_the_budget_is_the_most_that_every_curve_reaches_and_the_repo
     found = compare(folder).at_budget
     assert (found.budget == 80).all() and found.method[0] == VOTE and found.cells[0] == "top_p(0.9) | majority(8)"
     (results,) = load_results(folder).values()
-    (group,) = findings(results, differences(results, None))
-    opening, leader, _ = group.findings[0].sentences[0]
-    assert (opening, leader.label) == ("For at most 80 tokens a text, ", VOTE)
+    opening, leader, *_ = findings(results, differences(results, None)).result[-1]
+    assert (opening, leader.label) == ("At an equal cost of up to 80 tokens a text, ", VOTE)
     assert "At equal cost" in decodelab("compare", folder).stdout
     assert decodelab("compare", folder, "--budget=35", "--format=csv").stdout.splitlines()[1].count("step_beam") == 3
 

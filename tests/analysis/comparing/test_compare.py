@@ -152,7 +152,7 @@ def test_baselines_across_variants_and_runs(tmp_path):
     assert compare(first, baseline="variant=default").differences.difference.tolist() == [6, 8]
     both = compare([first, second])
     assert both.differences.run.tolist() == ["one/run"] * 4 + ["two/run"] * 2
-    assert both.warnings[0].startswith("Unlike lengths, in tokens: 60 for a in one/run; 61")
+    assert both.warnings[0].startswith("Unlike lengths: max_new_tokens is 60 for a in one/run; 61")
     with pytest.raises(AnalysisError, match="unknown strategy 'c'"):
         compare(first, baseline="c")
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -33,7 +34,8 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
     assert decodelab("run", study, "--out=out", "--set", grid, "--set", "batch_size=35").exit_code == 0
     tab, stored = opened("out/report.html"), rows().set_index(["strategy", "prompt_id"])
     assert sections(tab)[:6] == ["Findings", "Table", "Texts", "At a glance", "Heat maps", "By parameter"]
-    assert tab.locator(".finding .aim").first.inner_text() == "closer to human is better"
+    assert tab.locator(".result p").count() <= 3 and tab.locator(".finding").first.is_hidden()
+    assert tab.locator(".finding .aim").first.text_content() == "closer to human is better"
     figures = tab.locator("figure").count()
     assert len(list(Path("out/figures").glob("*.pdf"))) == len(list(Path("out/figures").glob("*.png"))) == figures == 9
     curve = tab.locator("figure", has_text="curves-top_p").locator("svg text").all_text_contents()
@@ -71,7 +73,7 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
 
 
 def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(scored, opened):
-    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so " + "ab" * 50 + " ends"}]
+    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so" + "\n" * 30 + "ends"}]
     tab = opened(
         report(scored("out", [record | {"prompt": NASTY} for record in records], "perplexity", keep_prompt=True))
     )
@@ -79,7 +81,8 @@ def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(score
     assert [tab.locator(place).first.text_content().strip() for place in ("td", ".wording", ".body")] == [SHOWN] * 3
     assert {SHOWN, f"Prompt 0: {SHOWN}", "_loops"} <= set(tab.locator("svg text").all_text_contents())
     assert SHOWN in tab.inner_text("#findings") and SHOWN in tab.inner_text("#methods")
-    assert "".join(tab.locator(".body .loop").all_inner_texts()) == "ab" * 50
+    assert "".join(tab.locator(".body .loop").all_text_contents()) == "\n" * 30
+    assert tab.locator(".body .break").first.bounding_box()["width"] > 3
 
 
 def test_a_single_cell_an_unfinished_run_and_an_empty_one(study, opened, no_files):
@@ -106,7 +109,7 @@ def test_two_runs_with_other_prompts_keep_each_its_own_question_and_answer(score
     ]
     tab = opened(report(runs))
     assert [label.strip() for label in tab.locator("td.label").all_inner_texts()] == ["ones, s", "twos, s"]
-    assert tab.locator("#findings h3").all_inner_texts() == ["ones", "twos"] and tab.locator(".best").count() == 0
+    assert tab.locator("#findings h4").all_text_contents() == ["ones", "twos"] and tab.locator(".best").count() == 0
     assert tab.inner_text("#wording").split() == ["ones", "0?", "The", "right", "answer:", "1"]
     tab.select_option("#collection", "twos")
     assert tab.inner_text("#wording").split() == ["twos", "0?", "The", "right", "answer:", "2"]
@@ -141,3 +144,50 @@ def test_tasks_have_their_own_findings_texts_and_figures(study, opened, no_files
     tab.select_option("#collection", "german")
     tab.click("#previous")
     assert columns(tab) == ["Reference", "greedy", "sample"] and tab.locator(".body").first.inner_text() == "Wort 3"
+
+
+def test_back_and_a_link_lead_to_the_view_that_was_there(scored, opened, no_files):
+    records = [{"prompt": f"Q{n}", "strategy": name, "text": f"{name} {n}"} for name in "ab" for n in range(4)]
+    tab = opened(page := report(scored("out", records)))
+
+    def view():
+        return tab.locator("#prompt option:checked").inner_text()[-2:], tab.locator(".body").all_inner_texts()
+
+    views = [view()]
+    for step in ("#next", "nav a >> nth=0", "#next", "#cells input >> nth=0"):
+        tab.click(step)
+        views.append(view())
+    assert views[1] == views[2] == ("Q1", ["a 1", "b 1"]) and views[-1] == ("Q2", ["b 2"])
+    address = tab.url.partition("#")[2]
+    for expected in views[-2::-1]:
+        tab.go_back()
+        assert view() == expected
+    tab = opened(page)
+    tab.evaluate("address => (location.hash = address)", address)
+    tab.reload()
+    assert view() == views[-1]
+
+
+def test_someone_who_has_only_the_page_can_save_a_figure_and_copy_the_table(scored, opened):
+    folder = scored("out", [{"strategy": name, "text": "a" * n} for name in ("x", "y_") for n in (1, 2, 3)])
+    Path("sent.html").write_bytes(report(folder).read_bytes())
+    tab, saved = opened("sent.html", permissions=["clipboard-read"]), []
+    for link in tab.locator("figure").first.locator("a").all():
+        with tab.expect_download() as download:
+            link.click()
+        saved.append((download.value.suggested_filename, download.value.path().read_bytes()))
+    assert saved[0] == ("values.pdf", Path("out/figures/values.pdf").read_bytes()) and saved[1][0] == "values.svg"
+    assert "y_" in ElementTree.fromstring(saved[1][1]).itertext()
+    for form, expected in {"LaTeX": Path("out/figures/table.tex").read_text(), "CSV": "y_,2.0,"}.items():
+        tab.locator("#results").get_by_text(f"Copy as {form}").click()
+        assert expected in tab.evaluate("navigator.clipboard.readText()")
+
+
+def test_scored_text_is_named_by_its_files_and_shows_only_what_it_has(scored, opened, no_files):
+    long = "\n".join(map(chr, range(0x100, 0x150)))
+    records = [{"prompt": "p", "text": f"{long} It is 21/2.", "answer": "10.5", "strategy": "s"}]
+    tab = opened(report(scored("out", records, "accuracy")))
+    assert tab.inner_text("header p") == "out.jsonl" and "tiny-gpt2" not in Path("out/figures/table.tex").read_text()
+    assert tab.inner_text(".verdict") == "Right: it answers 21/2" and tab.locator("#scale").is_hidden()
+    assert tab.locator("#only option").all_inner_texts() == ["All texts", "Right"]
+    assert tab.locator(".body").evaluate("body => body.scrollHeight <= body.clientHeight + 1")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from analysis import AnalysisError, compare, table
+from analysis import AnalysisError, TextMetric, compare, table
 from benchmarks.coverage import draw_prompts, draw_texts
 from tests.analysis.simulated import with_lengths, write_run
 from tests.latex import require_latex
@@ -42,11 +42,16 @@ def test_the_terminal_shows_labels_whole_rates_as_percentages_and_notes(run, dec
     assert "zipf, 6 rows: a slope needs two distinct tokens" in lines
 
 
-def test_markdown_renders_the_labels_and_the_closest_to_human_in_bold(run, decodelab):
+def test_markdown_renders_the_labels_and_the_closest_to_human_in_bold(run, tmp_path, decodelab):
     tokens = MarkdownIt().enable("table").parse(decodelab("table", run, "--format", "markdown").stdout)
     cells = [tokens[i + 1].children for i, token in enumerate(tokens) if token.type == "td_open"]
     assert [[(part.type, part.content) for part in cell] for cell in cells[5::5]] == [[("text", x)] for x in LABELS]
-    assert [i for i, cell in enumerate(cells) if any(part.type == "strong_open" for part in cell)] == [4 * 5 + 1]
+    assert not any(part.type == "strong_open" for cell in cells for part in cell)  # three prompts tell nothing apart
+    lengths = {"human": [9, 10] * 10, "far": [3, 2] * 10, "near": [10, 10] * 10, "tied": [7, 11] * 10}
+    shown = decodelab(
+        "table", write_run(tmp_path / "more", with_lengths(lengths), ["length"]), "--format=markdown"
+    ).stdout
+    assert [line.split()[1] for line in shown.splitlines() if "**" in line] == ["near", "tied"]
 
 
 def compiled(body, folder, options="", preamble=""):
@@ -107,7 +112,7 @@ def test_a_pivot_places_cells_by_their_parameters(grid, decodelab):
         "top_k=640": [3, 7],
     }
     shown = decodelab("table", grid, "--pivot", "temperature,top_k", "--format=markdown", "--no-intervals").stdout
-    assert "| 1 | **5.0** | 7.0 |" in shown and "Human: 5.0" in shown
+    assert "| 1 | 5.0 | 7.0 |" in shown and "Human: 5.0" in shown
 
 
 @pytest.mark.parametrize("name", ["noise", "value", "metric"])
@@ -131,3 +136,35 @@ def test_mistakes_are_named(run, grid, tmp_path):
     (run / "metrics.csv").unlink()
     with pytest.raises(AnalysisError, match="is not finished"):
         table(run)
+
+
+class Some(TextMetric):
+    is_share = True
+
+    def __call__(self, row):
+        return True if len(row.tokens) < 7 else None
+
+
+@pytest.mark.parametrize(("metrics", "line"), [([Some], "a 100.0 6"), ([Some, "length"], "a 100.0 6 15.5 30")])
+def test_a_users_share_looks_like_ours_and_counts_only_its_values(tmp_path, decodelab, metrics, line):
+    run = write_run(tmp_path / "run", with_lengths({"a": range(1, 31)}), metrics)
+    assert line.split() in map(str.split, decodelab("table", run, "--no-intervals").stdout.splitlines())
+
+
+def test_a_tuned_table_fits_one_column_of_a_paper(tmp_path, decodelab):
+    chosen = {
+        "Greedy": "greedy",
+        "Nucleus": "temperature(0.6) | top_p(0.95)",
+        "Min-p": "temperature(1.5) | min_p(0.05)",
+    }
+    rows = with_lengths(dict.fromkeys(chosen.values(), [1] * 1119))
+    rows = rows.assign(text=np.resize(["1", "2", "none", "1"], len(rows)), answer="1", finish_reason="length")
+    tuning = {"dev": 200, "by": "accuracy", "budget": 8, "tried": dict.fromkeys(chosen, 8), "chosen": {"m": chosen}}
+    latex = decodelab("table", write_run(tmp_path / "run", rows, ["accuracy"], tuning=tuning), "--format=latex").stdout
+    require_latex()
+    document = rf"\documentclass[twocolumn]{{article}}\usepackage{{booktabs}}\begin{{document}}{latex}\end{{document}}"
+    (tmp_path / "paper.tex").write_text(document)
+    log = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert "Nucleus" in latex and "Overfull" not in log.stdout
