@@ -26,7 +26,7 @@ SHORTER = {
     "train": "--set steps=100 --set context=128 --set vocab_size=300 --set batch_size=1 "
     "--set 'architecture={layers: 1, width: 8, heads: 1}'",
 }
-SLOW = "comparing", "python", "ratings", "report", "reproductions", "run-folder", "tasks", "training"
+SLOW = "tuning", "python", "ratings", "report", "reproductions", "run-folder", "tasks", "training"
 BASE = {"model": MODELS[0], "data": {"source": "webtext.jsonl", "prompt_tokens": 40}, "strategies": ["greedy"]}
 
 
@@ -61,29 +61,24 @@ def readers_files(tmp_path_factory):
         openings = [f"this is how document {n:02} opens\n\n".ljust(40) for n in range(16)]
         texts = Model(MODELS[0]).generate(openings, "top_p(0.95)", max_new_tokens=32)
         write_lines("webtext.jsonl", ({"text": text} for text in texts.prompt + texts.text))
-        write_lines("questions.jsonl", [{"question": "What is 1 + 1?"}])
         for name in ("math", "train"):
             write_lines(f"{name}.jsonl", ({"problem": f"{n}+{name}", "solution": "2", "answer": 2} for n in range(4)))
         write_lines("mc1.jsonl", [{"question": "Is it?", "choices": ["Yes", "No"], "answer": 0}])
         problem = {"task_id": "a", "prompt": "def f():\n", "entry_point": "f", "test": "def check(f): f()"}
         for name, record in {"HumanEval": problem, "samples": {"task_id": "a", "completion": " pass"}}.items():
             write_lines(f"{name}.jsonl", [record])
-        write_lines("chats.jsonl", [{"messages": [{"role": "user", "content": "Hi"}]}])
-        for name in ("source.en", "reference.de", "reference-A.de", "reference-B.de", "Online-B.de", "OpenNMT.de"):
+        for name in ("source.en", "reference.de"):
             Path(name).write_text("a b\nc d\n")
-        Path("gpt2-large").mkdir()
-        for name in ("vllm", "human", "gpt2-large/greedy", "gpt2-large/nucleus", "gpt2-large/human"):
+        for name in ("vllm", "human"):
             write_lines(f"{name}.jsonl", texts[["prompt", "text"]].to_dict("records"))
         verdicts = pd.DataFrame({"prompt_id": range(4), "a": "greedy", "b": "human", "winner": "b", "domain": "news"})
         for name in ("filled", "pairs"):
             verdicts.to_csv(f"{name}.csv", index=False)
         texts[["prompt", "text"]].to_csv("llama-cpp.csv", index=False)
-        for name in ("corpus.txt", "valid.txt", "test.txt"):
-            Path(name).write_text("\n".join(texts.text.tolist() * 4))
-        (study,) = (text for _, text, name in blocks(ROOT / "README.md") if name == "study.yaml")
+        Path("corpus.txt").write_text("\n".join(texts.text.tolist() * 4))
+        (study,) = (text for _, text, name in blocks(ROOT / "docs/first-study.md") if name == "study.yaml")
         configs = {
-            "study": yaml.safe_load(study),
-            "gsm8k": BASE | {"prefill": {"direct": "", "reasoned": "so"}},
+            "study": yaml.safe_load(study) | {"data": BASE["data"]},
             "families": BASE | {"strategies": ["top_p([0.85, 0.95, 1.0])"]},
         }
         for name, config in configs.items():
@@ -93,7 +88,7 @@ def readers_files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def readers_runs(readers_files):
-    for name, out in (("study", "study"), ("gsm8k", "gsm8k"), ("families", "a"), ("families", "b")):
+    for name, out in (("study", "study"), ("families", "a"), ("families", "b")):
         run(load_config(f"{name}.yaml"), f"runs/{out}", report=False, quiet=True)
 
 
@@ -102,11 +97,11 @@ def readers_runs(readers_files):
     [
         pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
         for page in PAGES
-        if blocks(page) and page.stem not in ("scaling", "gpu")  # a cluster's commands, and those of the benchmarks
+        if blocks(page) and page.stem != "gpu"  # a cluster's commands, and those of the benchmarks
     ],
 )
 def test_a_pages_examples_run(readers_files, decodelab, page, request):
-    if page.stem in ("comparing", "ratings", "report", "run-folder"):
+    if page.stem in ("ratings", "report", "run-folder"):
         request.getfixturevalue("readers_runs")
     if page.stem == "code":
         request.getfixturevalue("sandbox")

@@ -26,7 +26,7 @@ def rule_in_words(standing: pd.DataFrame) -> str:
     if standing["is_starred_pair"].any():
         said += ", or after Holm's correction where one is the other's baseline"
     if standing["aims_at_human"].any():
-        said += ". Where the aim is human text, it must also lie beyond the best value's mirror image"
+        said += ". Where the best is the closest to human text, a value must also differ from its mirror image"
     return f"{said}."
 
 
@@ -39,6 +39,19 @@ def distances(results: Results, rows: pd.DataFrame) -> "pd.Series[float]":
     with np.errstate(invalid="ignore", divide="ignore"):
         gaps = (rows["value"] - targets).mask(rows["is_exponential"].astype(bool), np.log(rows["value"] / targets))
     return gaps.abs().where(~np.isinf(targets), -np.sign(targets) * rows["value"]).where(rows["strategy"] != HUMAN)
+
+
+def main_measure(results: Results) -> str | None:
+    """That of the tuning, or else the first with an ideal to rise to, unless the user chose the columns' order."""
+    valued = results.estimates[results.estimates["strategy"] != HUMAN].dropna(subset="value")
+    firsts = {row["measure"]: row for row in valued.drop_duplicates("measure").to_dict("records")}
+
+    def precedence(measure: str) -> tuple[bool, ...]:
+        row = firsts[measure]
+        has_ideal = not results.display.columns and pd.notna(row["ideal"]) and row["direction"] > 0
+        return row["metric"] == results.tuned_by, has_ideal, not math.isnan(results.target(row))
+
+    return max((measure for measure in results.measures if measure in firsts), key=precedence, default=None)
 
 
 def standings(results: Results, tests: pd.DataFrame) -> pd.DataFrame:

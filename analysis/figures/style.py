@@ -94,9 +94,8 @@ def panels(count: int, columns: int, height: float, extra: float = 0.0, **sharin
 
 
 def looks(count: int, ordered: bool = False) -> list[dict[str, Any]]:
-    """A colour and a marker for each series, so that no two differ in colour alone."""
-    graded = ordered and count > len(COLOURS)
-    colours = list(mpl.colormaps["viridis"](np.linspace(0, 0.9, count))) if graded else COLOURS
+    """A colour and a marker for each series, so that no two differ in colour alone. Ordered ones take no strategy's."""
+    colours = list(mpl.colormaps["viridis"](np.linspace(0.2, 0.85, count))) if ordered else COLOURS
     return [{"color": colours[n % len(colours)], "marker": MARKERS[n % len(MARKERS)]} for n in range(count)]
 
 

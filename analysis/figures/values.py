@@ -19,7 +19,6 @@ from analysis.tables.pivot import parameter
 
 _MOST_CELLS = 24
 _MOST_LINES = 10
-_MOST_IN_OWN_COLOURS = 4  # more lines of one hue cannot be told apart
 WIDE = ("perplexity", "kept_size", "cost")  # these may span orders of magnitude
 
 
@@ -92,14 +91,9 @@ def _curves(results: Results, palette: Palette, name: str, rows: pd.DataFrame, h
     entries: dict[str, Any] = {}
     shade = min(0.15, 0.4 / len(lines))  # bands that overlap must not hide the lines
     for axes, of_measure in zip(panels, measures, strict=True):
-        for number, (line, look) in enumerate(zip(lines, style.looks(len(lines), ordered=True), strict=True)):
+        for line, look in zip(lines, style.looks(len(lines), ordered=True), strict=True):
             if (points := of_measure[of_measure["line"] == line].sort_values(f".{name}")).empty:
                 continue
-            if len(lines) <= _MOST_IN_OWN_COLOURS:
-                own = list(map(palette.colour, points["strategy"]))
-                look |= {"color": own[len(own) // 2], "linestyle": style.dashes(number), "marker": ""}
-                for point in points.to_dict("records"):
-                    axes.plot(point[f".{name}"], point["value"], **look | palette.look(point), zorder=3)
             look |= palette.of_run(points["run"].iloc[0]) if "run" in results.group_keys else {}
             (entries[line],) = axes.plot(points[f".{name}"], points["value"], **look, markersize=3)
             axes.fill_between(

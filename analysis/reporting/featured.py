@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.comparing.ties import distances
+from analysis.comparing.ties import distances, main_measure
 from analysis.keys import ARM, HUMAN, KEY
 from analysis.metrics.base.texts import Texts
 from analysis.runs.results import Results
@@ -14,13 +14,9 @@ _FEATURED = 4
 
 
 def _ranking(results: Results) -> pd.DataFrame:
-    """The cells by their mean rank in distance from the target, over the measures that all of them have."""
-    rows = results.estimates.assign(distance=distances(results, results.estimates))
-    rows = rows[rows["strategy"] != HUMAN]
-    rows = rows[rows["distance"].notna().groupby(rows["measure"]).transform("all")]
-    rows["rank"] = rows.groupby("measure")["distance"].rank()
-    ranks = rows.groupby(KEY, sort=False)["rank"].mean().reset_index()
-    return ranks.sort_values("rank", kind="stable")
+    """The cells with their distance from the aim, in the measure that the findings lead with."""
+    rows = results.estimates[results.estimates["measure"] == main_measure(results)]
+    return rows[KEY].assign(rank=distances(results, rows))
 
 
 def featured(results: Results) -> pd.DataFrame:

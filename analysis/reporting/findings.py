@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from analysis.comparing.budgets import at_budget
-from analysis.comparing.ties import standings
+from analysis.comparing.ties import main_measure, standings
 from analysis.keys import HUMAN, KEY
 from analysis.metrics.definitions import meaning
 from analysis.reporting.sentences import Name, Sentence, listed, named, shown, with_interval
@@ -64,7 +64,7 @@ def findings(results: Results, tests: pd.DataFrame) -> Findings:
     rows = rows[rows["strategy"] != HUMAN].dropna(subset="value")
     if rows.empty:
         return Findings([["No metric has a value for any strategy."]], {})
-    main, budgets, rest = _main_measure(results, rows), at_budget(results), {}
+    main, budgets, rest = main_measure(results), at_budget(results), {}
     outcomes: dict[str, _Outcome] = {}
     costs: list[Sentence] = []
     for _, rivals in rows.groupby(results.rivals_share, sort=False):
@@ -89,19 +89,6 @@ def findings(results: Results, tests: pd.DataFrame) -> Findings:
     else:
         result.append(_tally(list(outcomes.values()), rows["heading"][rows["measure"] == main].iloc[0]))
     return Findings(result, rest)
-
-
-def _main_measure(results: Results, rows: pd.DataFrame) -> str:
-    """That of the tuning, or else the first with an ideal to rise to, unless the user chose the columns' order."""
-    firsts = (
-        rows.drop_duplicates("measure").set_index("measure", drop=False).reindex(results.measures).dropna(how="all")
-    )
-
-    def precedence(row: Any) -> tuple[bool, ...]:
-        has_ideal = not results.display.columns and pd.notna(row["ideal"]) and row["direction"] > 0
-        return row["metric"] == results.tuned_by, has_ideal, not math.isnan(results.target(row))
-
-    return str(max(firsts.to_dict("records"), key=precedence)["measure"])
 
 
 def _what_decides(results: Results, rows: pd.DataFrame) -> Iterator[Sentence]:

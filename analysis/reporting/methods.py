@@ -61,7 +61,7 @@ def methods(tasks: ByTask, tests: Mapping[str, pd.DataFrame]) -> Methods:
     keys = dict.fromkeys(key for part in parts if isinstance(part, Cited) for key in part.keys)
     marked = "".join(latex(x) if isinstance(x, str) else _listed_in(r"~\cite{", x.keys, ",", "}") for x in parts)
     return Methods(
-        marked.strip().replace(r"\textquotesingle{}s ", "'s ") + "\n",
+        marked.strip().replace(r"\textquotesingle{}s ", "'s ").replace(r"\textquotesingle{}s~", "'s~") + "\n",
         "".join(x if isinstance(x, str) else _listed_in(" [", x.keys, ", ", "]") for x in parts).strip(),
         "\n".join(_references()[key][1] for key in keys),
     )
@@ -142,7 +142,8 @@ def _tuning(results: Results, run: Run) -> Prose:
         settings = [f"{label} with {results.name(model)}" for model, label in chosen.items()]
         yield f"{results.name(method)} is {_and(settings if len(set(chosen.values())) > 1 else set(chosen.values()))}"
         yield _cited(*re.findall(r"\w+", " ".join(chosen.values())))
-        yield f", the best of {count:,} settings. " if count > 1 else ", its only setting. "
+        best = "the first of several equally good ones among" if method in tuning["tied"] else "the best of"
+        yield f", {best} {count:,} settings. " if count > 1 else ", its only setting. "
 
 
 def _statistics(estimates: pd.DataFrame, tests: pd.DataFrame, has_tasks: bool) -> Prose:

@@ -33,6 +33,7 @@ def warnings_about(estimates: pd.DataFrame, manifests: Sequence[Manifest]) -> li
         *_unlike_models(manifests),
         *_unlike_measuring(manifests),
         *_leaks(manifests),
+        *_undecided(manifests),
         *(note for manifest in manifests for note in manifest.get("notes", ())),
     ]
 
@@ -117,6 +118,15 @@ def _leaks(manifests: Sequence[Manifest]) -> Iterator[str]:
         (arm.get("leaked", 0) for manifest in manifests for arm in manifest.get("prompts", ())), default=0
     ):
         yield f"{leaked} of the prompts are also few-shot examples, so the model was shown their reply."
+
+
+def _undecided(manifests: Sequence[Manifest]) -> Iterator[str]:
+    for tuning in (manifest["tuning"] for manifest in manifests if "tuning" in manifest):
+        if tuning["tied"]:
+            yield (
+                f"Several settings of {' and '.join(tuning['tied'])} were equally good on the {tuning['dev']:,} prompts "
+                "that chose, so the first was taken."
+            )
 
 
 def _examples(cells: pd.DataFrame, amounts: "pd.Series[Any]") -> str:

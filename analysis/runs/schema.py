@@ -101,6 +101,8 @@ class Tuning(TypedDict):
     budget: int | None
     tried: dict[str, int]
     """How many settings each method had."""
+    tied: list[str]
+    """The methods whose best settings were equal, so that the first was taken."""
     chosen: dict[str, dict[str, str]]
     """By model and method, the label of its setting."""
 

@@ -18,9 +18,7 @@ from analysis.tables.layout import Entry, bounds, number
 Errors = Literal["intervals", "spread", "none"]
 """What stands beside a value: its interval, or its standard deviation over the samples."""
 
-_BOLD = (
-    "Bold are the best value, which is the closest to human text if there is no ideal, and its ties, unless all tie."
-)
+_BOLD = "Bold are the best value and its ties, unless all tie."
 _INTERVALS = "Brackets are 95% intervals over prompts."
 _SPREAD = "A value with ± is the mean and the standard deviation over the samples, each measured alone."
 

@@ -158,5 +158,8 @@ def _choice(config: Config, task: FromModels, table: pd.DataFrame) -> Choice:
         labels = dict(zip(winners["place"].unique(), (cell.label for cell in arm.models.cells), strict=True))
         chosen[arm.checkpoint.name] = dict(zip(winners["method"], winners["place"].map(labels), strict=True))
     tried = {method: len(cells) for method, cells in config.settings_to_try.items()}
-    record = Tuning(dev=config.tune.dev, by=config.tuned_by[0], budget=config.tune.budget, tried=tried, chosen=chosen)
+    best = table[table["loss"] == table.groupby(["model", "method"])["loss"].transform("min")]
+    tied = list(best["method"][best.duplicated(["model", "method"])].unique())
+    dev, budget = config.tune.dev, config.tune.budget
+    record = Tuning(dev=dev, by=config.tuned_by[0], budget=budget, tried=tried, tied=tied, chosen=chosen)
     return Choice(config, record, table[["task", "model", "method", "strategy", "value", "chosen"]])

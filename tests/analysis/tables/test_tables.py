@@ -159,7 +159,14 @@ def test_a_tuned_table_fits_one_column_of_a_paper(tmp_path, decodelab):
     }
     rows = with_lengths(dict.fromkeys(chosen.values(), [1] * 1119))
     rows = rows.assign(text=np.resize(["1", "2", "none", "1"], len(rows)), answer="1", finish_reason="length")
-    tuning = {"dev": 200, "by": "accuracy", "budget": 8, "tried": dict.fromkeys(chosen, 8), "chosen": {"m": chosen}}
+    tuning = {
+        "dev": 200,
+        "by": "accuracy",
+        "budget": 8,
+        "tied": [],
+        "tried": dict.fromkeys(chosen, 8),
+        "chosen": {"m": chosen},
+    }
     latex = decodelab("table", write_run(tmp_path / "run", rows, ["accuracy"], tuning=tuning), "--format=latex").stdout
     require_latex()
     document = rf"\documentclass[twocolumn]{{article}}\usepackage{{booktabs}}\begin{{document}}{latex}\end{{document}}"

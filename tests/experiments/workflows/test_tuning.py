@@ -75,6 +75,13 @@ def test_the_first_prompts_choose_and_the_others_are_reported(tuned, decodelab):
     assert decodelab("run", "out/config.yaml", "--no-report").exit_code == 0 and go().new_rows == 0
 
 
+def test_a_choice_among_equal_settings_is_not_called_the_best(tuned):
+    write_documents([0] * 9)
+    go()
+    assert pd.read_csv("out/tuning.csv").query("chosen").strategy.iloc[1] == "temperature(0.5)"
+    assert "Several settings of Heat were equally good" in analysis.compare("out").warnings[0]
+
+
 def test_no_reported_prompt_influences_a_choice(tuned):
     go()
     write_documents([1] * 3 + [-1000] * 6, DOCUMENTS[:3] + [text.upper() for text in DOCUMENTS[3:]])
