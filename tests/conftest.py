@@ -153,6 +153,13 @@ def decodelab():
     return invoke
 
 
+@pytest.fixture(autouse=True)
+def figure_files(request, monkeypatch):
+    """PDF and PNG take most of a report's time, so only the tests of reports and probes draw them. All draw the SVG."""
+    if request.path.parent.name not in ("reporting", "figures", "probes"):
+        monkeypatch.setattr("analysis.figures.style.files", lambda figure: dict.fromkeys(("pdf", "png"), b""))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """One for all workers and their subprocesses, and never the user's."""

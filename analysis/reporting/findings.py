@@ -199,7 +199,7 @@ def _at_equal_cost(results: Results, methods: pd.DataFrame) -> Iterator[Sentence
             second["behind"], second["behind_low"], second["behind_high"], {**style, "is_exponential": False}
         )
         verdict = "is real" if valued["trails"].iloc[1:].all() else "may be chance"
-        yield [opening, names[0], f" is ahead in {style['heading']} of ", names[1], f" by {lead}, which {verdict}."]
+        yield [opening, names[0], " leads ", names[1], f" in {style['heading']} by {lead}, which {verdict}."]
     if thrifty := [name for name, cost in zip(names, valued["cost"], strict=True) if cost < 0.9 * leader["budget"]]:
         yield [*listed(thrifty), f" {'has' if len(thrifty) == 1 else 'have'} no setting that spends so much."]
 

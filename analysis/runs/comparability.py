@@ -124,8 +124,8 @@ def _undecided(manifests: Sequence[Manifest]) -> Iterator[str]:
     for tuning in (manifest["tuning"] for manifest in manifests if "tuning" in manifest):
         if tuning["tied"]:
             yield (
-                f"Several settings of {' and '.join(tuning['tied'])} were equally good on the {tuning['dev']:,} prompts "
-                "that chose, so the first was taken."
+                f"Several settings of {' and '.join(tuning['tied'])} were equally good on the "
+                f"{tuning['dev']:,} prompts that chose, so the first was taken."
             )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from decoding import DecodingError, Strategy, Vocabulary
 
@@ -30,12 +31,9 @@ class Inspection:
         for label, stage in zip(["model", *(rule.label for rule in strategy.rules)], logits, strict=True):
             if not np.isfinite(stage.max()):
                 raise DecodingError(f"{label} leaves no token to draw, or gives NaN or +inf")
-            table = everything.assign(logit=stage, model_prob=_softmax(logits[0]), prob=_softmax(stage))
+            table = everything.assign(
+                logit=stage, model_prob=softmax(logits[0].astype(float)), prob=softmax(stage.astype(float))
+            )
             kept = table[stage > -np.inf].sort_values("logit", ascending=False, kind="stable", ignore_index=True)
             stages.append((label, kept))
         return cls(everything.iloc[prompt].reset_index(drop=True), stages)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits.astype(np.float64) - logits.max())
-    return weights / weights.sum()

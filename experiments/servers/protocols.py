@@ -75,17 +75,21 @@ def reply_from(server: Server, asked: Question, said: Any) -> Reply:
 
 
 def message_of(choice: Mapping[str, Any]) -> str:
-    """A thought that the server has set apart goes before the text again."""
     message = choice["message"]
-    content, thought = (
-        message["content"] or message.get("refusal"),
-        message.get("reasoning_content") or message.get("reasoning"),
-    )
-    if content is None and message["content"] is None and not (thought or choice["finish_reason"] == "length"):
+    text = with_its_thought(message | {"content": message["content"] or message.get("refusal")})
+    if not text and message["content"] is None and choice["finish_reason"] != "length":
         raise ValueError("the reply has no content")
-    if not isinstance(thought, str):
-        return _text(content or "")
-    return _text(f"<think>{thought}</think>{content}" if content else f"<think>{thought}")
+    return _text(text)
+
+
+def with_its_thought(message: Mapping[str, Any]) -> str:
+    """A thought that an API has set apart goes before the reply again. One that no reply follows stays open."""
+    thought, reply = message.get("reasoning_content") or message.get("reasoning"), message.get("content") or ""
+    thought = thought if isinstance(thought, str) else ""
+    if isinstance(reply, list):
+        thought += "".join(part["thinking"] for part in reply if part["type"] == "thinking")
+        reply = "".join(part["text"] for part in reply if part["type"] == "text")
+    return f"<think>{thought}" + (f"</think>{reply}" if reply else "") if thought else reply
 
 
 def _text(value: Any) -> str:

@@ -75,10 +75,13 @@ def test_every_bundled_config_runs_on_a_tiny_model_and_local_data(study, decodel
         request.getfixturevalue("sandbox")
     if any(task.few_shot for task in tasks.values()):
         overrides += ["few_shot.source=all.jsonl", "few_shot.name=null"]
+    if tuned := [task.tune for task in tasks.values() if task.tune]:
+        overrides += ["tune.dev=2", "data.limit=4"]
     result = decodelab(
         "run", name, "--out=out", "--no-report", *(f"--set={o}" for o in [*overrides, "feature_model=null"])
     )
     assert result.exit_code == 0, result.stderr
     shown = table("out")
-    assert (shown.strategy != "human").sum() == sum(len(task.cells) * len(task.variants) for task in tasks.values())
+    cells = sum(len(task.cells) * len(task.variants) for task in tasks.values())
+    assert (shown.strategy != "human").sum() == (len(tuned[0].methods) if tuned else cells)
     assert all(metric in shown for task in tasks.values() for metric in task.metrics)
