@@ -115,12 +115,15 @@ def compilations():
 def pose_as(monkeypatch):
     """Take another backend's code paths. JAX would reuse their traces, which round differently, in later tests."""
 
+    own = jax.default_backend()
+
     def pose(backend):
-        monkeypatch.setattr(jax, "default_backend", lambda: backend)
-        jax.clear_caches()
+        if backend != jax.default_backend():
+            monkeypatch.setattr(jax, "default_backend", lambda: backend)
+            jax.clear_caches()
 
     yield pose
-    jax.clear_caches()
+    pose(own)
 
 
 @pytest.fixture
@@ -154,10 +157,10 @@ def decodelab():
 
 
 @pytest.fixture(autouse=True)
-def figure_files(request, monkeypatch):
-    """PDF and PNG take most of a report's time, so only the tests of reports and probes draw them. All draw the SVG."""
-    if request.path.parent.name not in ("reporting", "figures", "probes"):
-        monkeypatch.setattr("analysis.figures.style.files", lambda figure: dict.fromkeys(("pdf", "png"), b""))
+def empty_figure_files(request, monkeypatch):
+    """PDF and PNG take most of a report's time."""
+    if not request.node.get_closest_marker("figure_files"):
+        monkeypatch.setattr("analysis.figures.style.files", lambda figure: {"pdf": b"", "png": b""})
 
 
 @pytest.fixture(scope="session", autouse=True)

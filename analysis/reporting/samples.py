@@ -105,7 +105,7 @@ class _Collection:
         chosen = {*ranked[:2], *ranked[-1:]} or {0, 1, 2}
         cells = [
             {
-                "label": printable(self._results.label(cell)),
+                "label": printable(self._results.brief_label(cell)),
                 "colour": None if cell["strategy"] == HUMAN else palette.colour(cell["strategy"]),
                 "arm": cell["arm"],
                 "chosen": cell["cell"] in chosen,

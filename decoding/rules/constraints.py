@@ -219,8 +219,4 @@ def _thought_tables(vocabulary: Vocabulary, opening: str, closing: str) -> Share
 
 
 def _truncates(rule: Rule) -> bool:
-    return (
-        type(rule).__module__ == truncation.__name__
-        or isinstance(rule, contrast.Dola)
-        or rule == shaping.Temperature(0)
-    )
+    return truncation.is_truncation(rule) or isinstance(rule, contrast.Dola) or rule == shaping.Temperature(0)

@@ -16,7 +16,15 @@ from decoding.strategies.rule import Context, Draw, Logits, Rule, keep
 _TOP_H_CANDIDATES = 100
 
 
-class Greedy(Rule):
+class _Truncation(Rule):
+    """It may leave a single token."""
+
+
+def is_truncation(rule: Rule) -> bool:
+    return isinstance(rule, _Truncation)
+
+
+class Greedy(_Truncation):
     """Keep only the likeliest token; among ties, the one with the lowest id."""
 
     def __call__(self, logits: Logits) -> Logits:
@@ -25,7 +33,7 @@ class Greedy(Rule):
         return keep(logits, jnp.arange(logits.size) == block * BLOCK + one_block(logits, block).argmax())
 
 
-class TopK(Rule):
+class TopK(_Truncation):
     """Keep the `k` likeliest tokens (Fan et al., 2018)."""
 
     k: Count
@@ -34,7 +42,7 @@ class TopK(Rule):
         return keep(logits, logits >= cutoff(logits, 1.0, jnp.float32(logits.size - self.k), lambda _: 1.0))
 
 
-class TopP(Rule):
+class TopP(_Truncation):
     """Keep the smallest set of likeliest tokens whose probability reaches `p` (Holtzman et al., 2020)."""
 
     p: Mass
@@ -47,7 +55,7 @@ class TopP(Rule):
         return keep(logits, logits >= least)
 
 
-class Typical(Rule):
+class Typical(_Truncation):
     """Keep the tokens whose surprise is closest to the entropy, until they hold `p` (Meister et al., 2023).
 
     As in transformers, the likeliest token may be dropped.
@@ -67,7 +75,7 @@ class Typical(Rule):
         return keep(logits, closeness >= least)
 
 
-class MinP(Rule):
+class MinP(_Truncation):
     """Keep tokens at least `p` times as likely as the likeliest (Nguyen et al., 2025)."""
 
     p: Probability
@@ -76,7 +84,7 @@ class MinP(Rule):
         return keep(logits, logits - logits.max() >= jnp.log(self.p))
 
 
-class Epsilon(Rule):
+class Epsilon(_Truncation):
     """Keep tokens of probability `e` or more (Hewitt et al., 2022)."""
 
     e: Probability
@@ -85,7 +93,7 @@ class Epsilon(Rule):
         return _at_least(logits, Softmax.of(logits), jnp.log(self.e))
 
 
-class Eta(Rule):
+class Eta(_Truncation):
     """Keep tokens of probability min(e, sqrt(e) * exp(-entropy)) or more, in nats (Hewitt et al., 2022)."""
 
     e: Probability
@@ -95,7 +103,7 @@ class Eta(Rule):
         return _at_least(logits, softmax, jnp.minimum(jnp.log(self.e), jnp.log(self.e) / 2 - softmax.entropy))
 
 
-class TopA(Rule):
+class TopA(_Truncation):
     """Keep tokens of probability `a` times the square of the highest, or more, as text-generation-webui does."""
 
     a: NonNegative
@@ -105,7 +113,7 @@ class TopA(Rule):
         return _at_least(logits, softmax, jnp.log(self.a) + 2 * softmax.logprob(softmax.top))
 
 
-class PLess(Rule):
+class PLess(_Truncation):
     """Keep tokens at least as likely as the sum of all squared probabilities: plain p-less, not its normalised form."""
 
     def __call__(self, logits: Logits) -> Logits:
@@ -113,7 +121,7 @@ class PLess(Rule):
         return _at_least(logits, softmax, jnp.log(jnp.square(softmax.weights).sum()) - 2 * jnp.log(softmax.total))
 
 
-class TopNSigma(Rule):
+class TopNSigma(_Truncation):
     """Keep logits within `n` standard deviations of the highest (Tang et al., 2024).
 
     As in llama.cpp, the deviation is the population's, over the tokens still allowed. Unlike there, 0 is not "off".
@@ -126,7 +134,7 @@ class TopNSigma(Rule):
         return keep(logits, centred >= -self.n * centred.std(where=logits > -jnp.inf))
 
 
-class TopH(Rule):
+class TopH(_Truncation):
     """Keep the likeliest tokens while their terms of the entropy sum to at most `h` of it.
 
     This is transformers' variant, which works on the renormalised 100 likeliest tokens.
@@ -141,7 +149,7 @@ class TopH(Rule):
         return keep(logits, logits >= top[jnp.maximum(count, 1) - 1])
 
 
-class Xtc(Rule):
+class Xtc(_Truncation):
     """With `probability`, drop the tokens of probability `threshold` or more, but for the least likely of them.
 
     This is llama.cpp's "exclude top choices": newlines and end-of-sequence ids get no special treatment.
@@ -156,7 +164,7 @@ class Xtc(Rule):
         return keep(logits, logits <= jnp.where(jax.random.uniform(context.key) < self.probability, ceiling, jnp.inf))
 
 
-class Mirostat(Rule):
+class Mirostat(_Truncation):
     """Steer the mean surprise to `tau` bits: Mirostat 2 (Basu et al., 2021).
 
     Tokens more surprising than a limit are cut. The limit starts at 2 `tau`, and moves by `eta` times each draw's

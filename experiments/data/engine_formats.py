@@ -10,7 +10,7 @@ from typing import Any
 
 from experiments.data.records import Record
 from experiments.errors import ExperimentError
-from experiments.servers.protocols import with_its_thought
+from experiments.servers.protocols import thought_and_reply
 
 FAILED = "failed requests"
 BATCHES = ("openai-batch", "anthropic-batch")
@@ -67,7 +67,7 @@ def _openai_batch(record: Record, dropped: Dropped, seen: dict[Any, Any]) -> _Te
         return
     body, request = response["body"], _request(record, seen)
     choices = _by_index(body["choices"] if "output" not in body else [_as_choice(body)])
-    texts = [with_its_thought(choice["message"]) if "message" in choice else choice["text"] or "" for choice in choices]
+    texts = [_of_message(choice["message"]) if "message" in choice else choice["text"] or "" for choice in choices]
     usage = body.get("usage") or {}
     costs = _shared(usage.get("completion_tokens", usage.get("output_tokens")), texts)
     for choice, text, cost in zip(choices, texts, costs, strict=True):
@@ -96,7 +96,7 @@ def _anthropic_batch(record: Record, dropped: Dropped, seen: dict[Any, Any]) -> 
         dropped[FAILED] += 1
         return
     message = record.fields["result"]["message"]
-    text, ending = with_its_thought(message), _ANTHROPIC_ENDINGS.get(message.get("stop_reason"), "stop")
+    text, ending = _of_message(message), _ANTHROPIC_ENDINGS.get(message.get("stop_reason"), "stop")
     (cost,) = _shared((message.get("usage") or {}).get("output_tokens"), [text])
     yield {
         "prompt_id": _request(record, seen),
@@ -112,6 +112,12 @@ def _request(record: Record, seen: dict[Any, Any]) -> Any:
     if seen.setdefault(request, record.place) != record.place:
         raise ExperimentError(f"{seen[request]} and {record.place} both answer the request {request!r}")
     return request
+
+
+def _of_message(message: Mapping[str, Any]) -> str:
+    """A refusal is empty, and so gives no answer."""
+    thought, reply = thought_and_reply(message)
+    return f"<think>{thought}</think>{reply}" if thought else reply
 
 
 def _shared(tokens: int | None, texts: Sequence[str]) -> list[dict[str, int]]:

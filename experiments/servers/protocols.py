@@ -75,21 +75,24 @@ def reply_from(server: Server, asked: Question, said: Any) -> Reply:
 
 
 def message_of(choice: Mapping[str, Any]) -> str:
+    """A thought that the server has set apart goes before the text again. If no text follows, it stays open."""
     message = choice["message"]
-    text = with_its_thought(message | {"content": message["content"] or message.get("refusal")})
-    if not text and message["content"] is None and choice["finish_reason"] != "length":
+    thought, reply = thought_and_reply(message | {"content": message["content"] or message.get("refusal")})
+    if message["content"] is None and not (thought or reply or choice["finish_reason"] == "length"):
         raise ValueError("the reply has no content")
-    return _text(text)
+    if not thought:
+        return _text(reply)
+    return _text(f"<think>{thought}</think>{reply}" if reply else f"<think>{thought}")
 
 
-def with_its_thought(message: Mapping[str, Any]) -> str:
-    """A thought that an API has set apart goes before the reply again. One that no reply follows stays open."""
+def thought_and_reply(message: Mapping[str, Any]) -> tuple[str, str]:
+    """Of a message in OpenAI's or Anthropic's form. What is null is empty."""
     thought, reply = message.get("reasoning_content") or message.get("reasoning"), message.get("content") or ""
     thought = thought if isinstance(thought, str) else ""
     if isinstance(reply, list):
         thought += "".join(part["thinking"] for part in reply if part["type"] == "thinking")
         reply = "".join(part["text"] for part in reply if part["type"] == "text")
-    return f"<think>{thought}" + (f"</think>{reply}" if reply else "") if thought else reply
+    return thought, reply
 
 
 def _text(value: Any) -> str:

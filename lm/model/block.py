@@ -1,5 +1,7 @@
 """One layer of the transformer."""
 
+import enum
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -11,8 +13,16 @@ from lm.devices.placement import Placement
 from lm.experts import Mixture
 from lm.layers import MLP, Linear, Norm, rotate, through
 
-Streams = dict[bool, Float[Array, "a b width"]]
-"""The residual stream, by whether long RoPE takes the text for a long one. See `Transformer.for_lengths`."""
+
+class Length(enum.IntEnum):
+    """What long RoPE takes a text for. To any other model, every text is short."""
+
+    SHORT = 0
+    LONG = 1
+
+
+Streams = dict[Length, Float[Array, "a b width"]]
+"""The residual stream for each way in which a text is read. See `Transformer.for_lengths`."""
 
 
 class Block(nnx.Module):
@@ -38,20 +48,20 @@ class Block(nnx.Module):
 
     def heads(self, streams: Streams, positions: Array) -> tuple[Array, Array, Array]:
         """The queries, keys and values. To attention, a second stream is just as many heads more."""
-        heads = [self._before_attention(x, positions, is_long) for is_long, x in streams.items()]
+        heads = [self._before_attention(x, positions, length is Length.LONG) for length, x in streams.items()]
         queries, keys, values = (jnp.concatenate(parts, axis=2) for parts in zip(*heads, strict=True))
         return queries, keys.astype(self.qkv.weight.dtype), values.astype(self.qkv.weight.dtype)
 
     def rest(self, streams: Streams, attended: Array) -> Streams:
         parts = zip(streams, jnp.split(attended, len(streams), axis=2), strict=True)
-        return {is_long: self._after_attention(streams[is_long], part) for is_long, part in parts}
+        return {length: self._after_attention(streams[length], part) for length, part in parts}
 
     def _before_attention(
         self, x: Float[Array, "a b width"], positions: Array, is_long: bool
     ) -> tuple[Array, Array, Array]:
         """The queries, keys and values."""
         a, rows = self.architecture, x.shape[:2]
-        # Each device's queries, keys and values lie together in the weight: see `lm.parameters.assemble`.
+        # Each device's queries, keys and values lie together in the weight: see `lm.model.parameters.assemble`.
         shards = self.placement.head_shards(a.kv_heads)
         heads = self.qkv(self._normed("before", self.attention_norm, x))
         heads = self.placement.split(heads.reshape(*rows, shards, -1, a.head_size), 2)

@@ -14,7 +14,7 @@ from lm.architecture import Architecture
 from lm.attention.pages import Pages, over_pages, stored_dtype
 from lm.devices.placement import Placement
 from lm.layers import Linear, Norm, soft_cap, through
-from lm.model.block import Block, Streams
+from lm.model.block import Block, Length, Streams
 
 # Whole sequences go through the model about this many tokens at a time, which bounds the activations.
 TOKENS_PER_PASS = 2048
@@ -38,7 +38,7 @@ class Transformer(nnx.Module):
         self.norm = None if a.stream_norms == "after" else Norm(a.width, a)
         self.project_out = Linear(a.width, a.state_width, bias=False, rngs=rngs) if a.embedding_width else None
         self.head = None if a.tied_head else Linear(a.state_width, a.vocab_size, bias=False, rngs=rngs)
-        self._as_long: tuple[bool, ...] = (False, True) if a.short_length else (False,)
+        self._lengths = tuple(Length) if a.short_length else (Length.SHORT,)
 
     @property
     def context_length(self) -> int:
@@ -78,7 +78,7 @@ class Transformer(nnx.Module):
         if not (limit := self.architecture.short_length):
             return self
         other = nnx.clone(self)
-        other._as_long = tuple(sorted({shortest > limit, longest > limit}))
+        other._lengths = tuple(sorted({Length.LONG if n > limit else Length.SHORT for n in (shortest, longest)}))
         return other
 
     def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length vocab"]:
@@ -102,7 +102,7 @@ class Transformer(nnx.Module):
 
     def new_pages(self, layer: int, count: int, size: int) -> Pages:
         a = self.architecture
-        heads, dtype = a.kv_heads * len(self._as_long), stored_dtype(self.embedding.weight.dtype)
+        heads, dtype = a.kv_heads * len(self._lengths), stored_dtype(self.embedding.weight.dtype)
         shapes = (count, heads, a.head_size, size), (count, heads, size, a.head_size)
         return Pages._make(jnp.zeros(shape, dtype, device=self.placement.of_pages(a.kv_heads)) for shape in shapes)
 
@@ -138,13 +138,13 @@ class Transformer(nnx.Module):
     def _embed(self, tokens: Array, positions: Array) -> Streams:
         x = through(self.project_in, self.architecture.embedding_scale * self.embedding.rows(tokens))
         x = x if self.positions is None else x + self.positions.rows(positions)
-        return dict.fromkeys(self._as_long, self.placement.split(x, None))
+        return dict.fromkeys(self._lengths, self.placement.split(x, None))
 
     def _hidden(self, early: Sequence[Streams], last: Streams, positions: Array) -> Array:
         def in_effect(streams: Streams) -> Array:
             if len(streams) == 1 or not (limit := self.architecture.short_length):
-                return streams[self._as_long[0]]
-            return jnp.where(positions[..., None] < limit, streams[False], streams[True])
+                return streams[self._lengths[0]]
+            return jnp.where(positions[..., None] < limit, streams[Length.SHORT], streams[Length.LONG])
 
         exits = [through(self.project_out, in_effect(streams)) for streams in early]
         return jnp.concatenate([*exits, through(self.project_out, through(self.norm, in_effect(last)))], axis=-1)

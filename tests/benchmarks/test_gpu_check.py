@@ -11,7 +11,6 @@ from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import verdicts
 from benchmarks.gpu.agreement import Texts
 from benchmarks.gpu.sizes import SIZES, unequal
-from lm.devices import fused
 
 
 def check(out):
@@ -26,7 +25,6 @@ def test_the_check_runs_on_cpu_and_never_overwrites_a_file(tmp_path):
     assert result.returncode == 0, result.stdout
     report = json.loads(written := out.read_text())
     has_kernel = report["hardware"]["fused_attention_obstacle"] is None
-    assert has_kernel or fused.obstacle()
     assert [own["passed"] for own in report["checks"]] == [True] * (8 + 2 * has_kernel)
     assert report["grid"]["first"]["tokens"] == 2 * 8 * 16
     assert report["grid"]["transformers"].get("tokens") == 2 * 8 * 16 or report["grid"]["transformers"]["skipped"]

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from analysis.reporting import page
 from experiments import score
 from tests.experiments.runs import write_lines
 
@@ -42,12 +41,6 @@ def opened(browser):
 
     yield visit
     assert events == []
-
-
-@pytest.fixture
-def no_files(monkeypatch):
-    """PDF and PNG take most of a report's time, so most tests leave them empty."""
-    monkeypatch.setattr(page.style, "files", lambda figure: {"pdf": b"", "png": b""})
 
 
 @pytest.fixture

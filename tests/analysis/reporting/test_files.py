@@ -20,7 +20,7 @@ def run(scored):
     return lambda name: scored(name, [{"strategy": "s", "text": "a" * n} for n in range(1, 4)])
 
 
-def test_a_report_of_several_runs_leaves_theirs_alone(run, no_files):
+def test_a_report_of_several_runs_leaves_theirs_alone(run):
     report(run("a"))
     before = contents("a")
     assert report(["a", run("b")]) == Path("a+b/report.html").resolve()
@@ -29,7 +29,7 @@ def test_a_report_of_several_runs_leaves_theirs_alone(run, no_files):
     assert contents("a") == before
 
 
-def test_only_files_that_a_report_wrote_are_replaced_or_removed(run, no_files):
+def test_only_files_that_a_report_wrote_are_replaced_or_removed(run):
     (figures := Path("paper/figures")).mkdir(parents=True)
     for name in ("curves-lr.png", "values.pdf"):
         (figures / name).write_text("mine")
@@ -46,7 +46,7 @@ def test_only_files_that_a_report_wrote_are_replaced_or_removed(run, no_files):
     assert left == dict.fromkeys(["curves-lr.png", "values.pdf", "table.tex"], "mine")
 
 
-def test_out_is_a_folder_or_a_page_that_is_ours(run, decodelab, no_files):
+def test_out_is_a_folder_or_a_page_that_is_ours(run, decodelab):
     assert decodelab("report", run("a"), "--out", "new/").exit_code == 0 and Path("new/report.html").is_file()
     Path("mine.html").write_text("mine")
     for out, message in {"paper.pdf": "must end in .html", "mine.html": "is not a report"}.items():
@@ -55,7 +55,7 @@ def test_out_is_a_folder_or_a_page_that_is_ours(run, decodelab, no_files):
     assert Path("mine.html").read_text() == "mine" and not Path("paper.pdf").exists()
 
 
-def test_labels_that_differ_only_in_the_middle_differ_in_a_figure(scored, opened, no_files):
+def test_labels_that_differ_only_in_the_middle_differ_in_a_figure(scored, opened):
     labels = [
         f"repetition_penalty(1.1) | temperature(0.{n}) | top_k(40) | top_p(0.95) | min_p(0.05)" for n in range(5, 9)
     ]
@@ -64,7 +64,7 @@ def test_labels_that_differ_only_in_the_middle_differ_in_a_figure(scored, opened
     assert all(f"(0.{n})" in shown for n in range(5, 9))
 
 
-def test_display_names_reach_the_findings_the_texts_the_figures_and_the_paper(scored, opened, no_files):
+def test_display_names_reach_the_findings_the_texts_the_figures_and_the_paper(scored, opened):
     scored("a", [{"strategy": label, "text": "a" * n} for label in ("kept", "hidden") for n in range(1, 4)])
     Path("paper.yaml").write_text("rows: [kept]\nnames: {kept: Ours, length: Size}")
     tab = opened(report("a", display="paper.yaml"))
@@ -73,7 +73,7 @@ def test_display_names_reach_the_findings_the_texts_the_figures_and_the_paper(sc
     assert tab.locator("#cells label").all_inner_texts() == ["Ours"]
 
 
-def test_the_table_the_methods_and_all_references_compile(study, no_files, monkeypatch):
+def test_the_table_the_methods_and_all_references_compile(study, monkeypatch):
     require_latex()
     go("data.shuffle=3", "seed=5")
     monkeypatch.chdir(report("out").with_name("figures"))
@@ -90,7 +90,7 @@ def test_the_table_the_methods_and_all_references_compile(study, no_files, monke
 
 
 @pytest.mark.parametrize("name", ["figures", "report.html"])
-def test_a_disk_that_fills_names_the_file_and_leaves_no_part_of_it(run, decodelab, monkeypatch, no_files, name):
+def test_a_disk_that_fills_names_the_file_and_leaves_no_part_of_it(run, decodelab, monkeypatch, name):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -87,6 +87,7 @@ def test_two_runs_have_their_own_marks_and_panels_on_shared_scales(tmp_path):
     assert "in its panel" in figures["frontier"].caption
 
 
+@pytest.mark.figure_files
 def test_chinese_is_drawn_where_the_system_has_a_font():
     if not (shutil.which("fc-list") and subprocess.run(["fc-list", ":lang=zh-cn"], capture_output=True).stdout):
         pytest.skip("needs a Chinese font")

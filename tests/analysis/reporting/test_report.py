@@ -29,6 +29,7 @@ def brightness(tab, selector, part):
     return np.mean([float(channel) for channel in re.findall(r"[\d.]+", colour)[:3]])
 
 
+@pytest.mark.figure_files
 def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, decodelab, opened):
     grid = "strategies=[greedy, 'temperature([0.7, 1]) | top_p([0.8, 0.95])']"
     assert decodelab("run", study, "--out=out", "--set", grid, "--set", "batch_size=35").exit_code == 0
@@ -72,8 +73,9 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
     assert not Path("out/report.html").exists() and not any(Path("out/figures").iterdir())
 
 
+@pytest.mark.figure_files
 def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(scored, opened):
-    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so" + "\n" * 30 + "ends"}]
+    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so" + "\n" * 90 + "ends"}]
     tab = opened(
         report(scored("out", [record | {"prompt": NASTY} for record in records], "perplexity", keep_prompt=True))
     )
@@ -81,11 +83,12 @@ def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(score
     assert [tab.locator(place).first.text_content().strip() for place in ("td", ".wording", ".body")] == [SHOWN] * 3
     assert {SHOWN, f"Prompt 0: {SHOWN}", "_loops"} <= set(tab.locator("svg text").all_text_contents())
     assert SHOWN in tab.inner_text("#findings") and SHOWN in tab.inner_text("#methods")
-    assert "".join(tab.locator(".body .loop").all_text_contents()) == "\n" * 30
+    assert "".join(tab.locator(".body .loop").all_text_contents()) == "\n" * 90
     assert tab.locator(".body .break").first.bounding_box()["width"] > 3
+    assert tab.locator(".body:has(.break)").evaluate("text => text.scrollWidth <= text.clientWidth")
 
 
-def test_a_single_cell_an_unfinished_run_and_an_empty_one(study, opened, no_files):
+def test_a_single_cell_an_unfinished_run_and_an_empty_one(study, opened):
     go("strategies=greedy", "data.prompt_tokens=null", "batch_size=4")
     assert sections(opened(report("out")))[:5] == ["Findings", "Table", "Texts", "At a glance", "Along the text"]
     Path("out/metrics.csv").unlink()
@@ -98,7 +101,7 @@ def test_a_single_cell_an_unfinished_run_and_an_empty_one(study, opened, no_file
     assert sections(opened(report("out", "elsewhere/page.html"))) == ["How it was made"]
 
 
-def test_two_runs_with_other_prompts_keep_each_its_own_question_and_answer(scored, opened, no_files):
+def test_two_runs_with_other_prompts_keep_each_its_own_question_and_answer(scored, opened):
     runs = [
         scored(
             name,
@@ -108,7 +111,7 @@ def test_two_runs_with_other_prompts_keep_each_its_own_question_and_answer(score
         for name, answer in (("ones", 1), ("twos", 2))
     ]
     tab = opened(report(runs))
-    assert [label.strip() for label in tab.locator("td.label").all_inner_texts()] == ["ones, s", "twos, s"]
+    assert [label.strip() for label in tab.locator(".whose, td.label").all_inner_texts()] == ["ones", "s", "twos", "s"]
     assert tab.locator("#findings h4").all_text_contents() == ["ones", "twos"] and tab.locator(".best").count() == 0
     assert tab.inner_text("#wording").split() == ["ones", "0?", "The", "right", "answer:", "1"]
     tab.select_option("#collection", "twos")
@@ -116,7 +119,7 @@ def test_two_runs_with_other_prompts_keep_each_its_own_question_and_answer(score
     assert columns(tab) == ["twos, s"] and tab.inner_text(".verdict") == "Wrong: it answers 1"
 
 
-def test_two_runs_of_the_same_prompts_stand_side_by_side(scored, opened, no_files):
+def test_two_runs_of_the_same_prompts_stand_side_by_side(scored, opened):
     runs = [scored(name, [{"prompt": "p", "text": name, "strategy": "s"}]) for name in ("first", "second")]
     tab = opened(report(runs))
     tab.click("#all")
@@ -124,7 +127,7 @@ def test_two_runs_of_the_same_prompts_stand_side_by_side(scored, opened, no_file
     assert tab.locator(".body").all_inner_texts() == ["first", "second"]
 
 
-def test_tasks_have_their_own_findings_texts_and_figures(study, opened, no_files):
+def test_tasks_have_their_own_findings_texts_and_figures(study, opened):
     write_lines("q.jsonl", ({"text": f"{n}+1?", "sum": n + 1, "words": f"Wort {n}"} for n in range(4)))
     tasks = {
         "sums": {"data": {"answer": "sum"}, "samples": 4, "metrics": ["accuracy", "pass@4", "maj@4", "cost"]},
@@ -146,7 +149,7 @@ def test_tasks_have_their_own_findings_texts_and_figures(study, opened, no_files
     assert columns(tab) == ["Reference", "greedy", "sample"] and tab.locator(".body").first.inner_text() == "Wort 3"
 
 
-def test_back_and_a_link_lead_to_the_view_that_was_there(scored, opened, no_files):
+def test_back_and_a_link_lead_to_the_view_that_was_there(scored, opened):
     records = [{"prompt": f"Q{n}", "strategy": name, "text": f"{name} {n}"} for name in "ab" for n in range(4)]
     tab = opened(page := report(scored("out", records)))
 
@@ -168,6 +171,7 @@ def test_back_and_a_link_lead_to_the_view_that_was_there(scored, opened, no_file
     assert view() == views[-1]
 
 
+@pytest.mark.figure_files
 def test_someone_who_has_only_the_page_can_save_a_figure_and_copy_the_table(scored, opened):
     folder = scored("out", [{"strategy": name, "text": "a" * n} for name in ("x", "y_") for n in (1, 2, 3)])
     Path("sent.html").write_bytes(report(folder).read_bytes())
@@ -183,7 +187,7 @@ def test_someone_who_has_only_the_page_can_save_a_figure_and_copy_the_table(scor
         assert expected in tab.evaluate("navigator.clipboard.readText()")
 
 
-def test_scored_text_is_named_by_its_files_and_shows_only_what_it_has(scored, opened, no_files):
+def test_scored_text_is_named_by_its_files_and_shows_only_what_it_has(scored, opened):
     long = "\n".join(map(chr, range(0x100, 0x150)))
     records = [{"prompt": "p", "text": f"{long} It is 21/2.", "answer": "10.5", "strategy": "s"}]
     tab = opened(report(scored("out", records, "accuracy")))

@@ -5,8 +5,6 @@ import pytest
 from analysis import report
 from analysis.reporting import samples
 
-pytestmark = pytest.mark.usefixtures("no_files")
-
 ODD = {3: "It is 8.", 12: "No idea.", 70: "ab" * 50 + " is 7", 75: "A needle: 7"}
 
 

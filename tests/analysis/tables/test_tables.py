@@ -168,10 +168,5 @@ def test_a_tuned_table_fits_one_column_of_a_paper(tmp_path, decodelab):
         "chosen": {"m": chosen},
     }
     latex = decodelab("table", write_run(tmp_path / "run", rows, ["accuracy"], tuning=tuning), "--format=latex").stdout
-    require_latex()
-    document = rf"\documentclass[twocolumn]{{article}}\usepackage{{booktabs}}\begin{{document}}{latex}\end{{document}}"
-    (tmp_path / "paper.tex").write_text(document)
-    log = subprocess.run(
-        ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
-    assert "Nucleus" in latex and "Overfull" not in log.stdout
+    printed, log = compiled(latex, tmp_path, "twocolumn")
+    assert "Nucleus" in printed and "Overfull" not in log

@@ -27,6 +27,7 @@ def next_token(tiny_gpt2):
     return laws
 
 
+@pytest.mark.figure_files
 def test_repeat_multiplies_each_copys_tokens(study, tiny_gpt2, decodelab, next_token):
     result = decodelab("probe", "repeat", "$x^$", "--times", 3, "--model", tiny_gpt2, "--out", "p")
     ids, laws = next_token("$x^$ $x^$ $x^$", start=[256])

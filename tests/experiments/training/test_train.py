@@ -85,12 +85,13 @@ def test_accumulation_equals_one_large_batch():
     pd.testing.assert_frame_equal(whole, parts, rtol=1e-3)
 
 
-def test_the_loss_in_pieces_and_attention_in_blocks_train_alike(monkeypatch, pose_as):
+def test_the_loss_in_pieces_and_attention_in_blocks_train_alike(monkeypatch, request):
     whole = learn("steps=5")
     monkeypatch.setattr(optimizer, "_LOGITS_AT_ONCE", 280 * 4 * 7)
     monkeypatch.setattr(sequences, "_ONE_BLOCK", 12)
     monkeypatch.setattr(sequences, "_BLOCK", 12)
-    pose_as("cpu")  # which has all code traced anew
+    jax.clear_caches()
+    request.addfinalizer(jax.clear_caches)
     pd.testing.assert_frame_equal(learn("steps=5", out="pieces"), whole, rtol=1e-4)
 
 
