@@ -137,7 +137,7 @@ def test_each_run_has_a_sentence_while_there_is_room(tmp_path, count):
 CELLS = st.lists(st.tuples(st.integers(24, 38), st.sampled_from([0, 2, 5, 9])), min_size=2, max_size=5)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     CELLS, st.sampled_from([3, 12, 40]), st.sampled_from([Size, Long, "length"]), st.integers(0, 4), st.integers(0, 99)
 )

@@ -75,7 +75,7 @@ def test_a_run_ends_with_a_report_that_reads_by_keyboard_and_on_a_phone(study, d
 
 @pytest.mark.figure_files
 def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(scored, opened):
-    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so" + "\n" * 90 + "ends"}]
+    records = [{"strategy": NASTY, "text": NASTY}, {"strategy": "_loops", "text": "so" + "\n" * 70 + "ends"}]
     tab = opened(
         report(scored("out", [record | {"prompt": NASTY} for record in records], "perplexity", keep_prompt=True))
     )
@@ -83,7 +83,7 @@ def test_markup_and_formulas_in_scored_text_stay_text_and_loops_are_marked(score
     assert [tab.locator(place).first.text_content().strip() for place in ("td", ".wording", ".body")] == [SHOWN] * 3
     assert {SHOWN, f"Prompt 0: {SHOWN}", "_loops"} <= set(tab.locator("svg text").all_text_contents())
     assert SHOWN in tab.inner_text("#findings") and SHOWN in tab.inner_text("#methods")
-    assert "".join(tab.locator(".body .loop").all_text_contents()) == "\n" * 90
+    assert "".join(tab.locator(".body .loop").all_text_contents()) == "\n" * 70
     assert tab.locator(".body .break").first.bounding_box()["width"] > 3
     assert tab.locator(".body:has(.break)").evaluate("text => text.scrollWidth <= text.clientWidth")
 

@@ -1,5 +1,6 @@
 """Texts that are decoded over a pool of pages, against transformers."""
 
+import os
 import re
 
 import jax
@@ -64,6 +65,7 @@ def test_a_layer_with_a_window_keeps_only_that_under_every_method(
 
 @pytest.mark.hub
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator's rounding depends on the shapes")
+@pytest.mark.skipif(bool(os.environ.get("XLA_FLAGS")), reason="it holds as XLA compiles for users: set XLA_FLAGS=''")
 def test_on_cpu_a_rows_numbers_are_the_very_same_among_few_rows_and_after_an_eviction(monkeypatch):
     monkeypatch.undo()  # the pages have their real size
     model, (make, schedulers) = lm.Checkpoint("distilbert/distilgpt2").load("float32"), (Scheduler.__init__, [])
