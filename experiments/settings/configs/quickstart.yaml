@@ -1,4 +1,4 @@
-# Which temperature and top-p make GPT-2 write most like a person? Sized for a minute on two CPU cores.
+# Which temperature and top-p make GPT-2 write most like a person? It takes a minute or so on two CPU cores.
 model: openai-community/gpt2
 data:
   source: builtin:python-docs
