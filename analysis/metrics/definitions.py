@@ -65,4 +65,4 @@ def meaning(estimate: Any) -> str:
     """Of a stored estimate. A user's metric has its docstring, and a note says what ranked the samples."""
     said = str(estimate["summary"] or definition(estimate["metric"]))
     basis = re.search(r"ranked by [\w -]+|against the (?:reference|prompt)", estimate["note"])
-    return f"{said} Here texts are {'set ' * basis[0].startswith('against')}{basis[0]}." if basis else said
+    return f"{said} Here texts are {'set ' if basis[0].startswith('against') else ''}{basis[0]}." if basis else said

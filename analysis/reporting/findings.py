@@ -188,7 +188,7 @@ def _at_equal_cost(results: Results, methods: pd.DataFrame) -> Iterator[Sentence
         return
     style, (leader, second) = results.one(valued["metric"].iloc[0]).iloc[0], valued.iloc[:2].to_dict("records")
     names = [
-        Name(results.name(method), method * (method == cells))
+        Name(results.name(method), method if method == cells else "")
         for method, cells in valued[["method", "cells"]].to_numpy()
     ]
     opening = f"At an equal cost of up to {leader['budget']:,.0f} tokens a text, "

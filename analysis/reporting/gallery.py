@@ -43,8 +43,8 @@ def _by_position(results: Results, palette: Palette) -> Iterator[CaptionedFigure
     for number, places in enumerate(np.array_split(np.arange(len(results.cells)), count)[:_MOST_BY_POSITION], 1):
         cells = _cells(results, palette, results.cells.iloc[places], ["text", "finish_reason", "entropy"])
         if cells and (drawn := positions.by_position(f"by-position-{number}", cells)):
-            is_last_of_many = number == _MOST_BY_POSITION < count
-            yield drawn._replace(caption=drawn.caption + " Further cells are not drawn." * is_last_of_many)
+            more = " Further cells are not drawn." if number == _MOST_BY_POSITION < count else ""
+            yield drawn._replace(caption=drawn.caption + more)
 
 
 def _of_tokens(results: Results, palette: Palette) -> Iterator[CaptionedFigure]:
@@ -53,7 +53,7 @@ def _of_tokens(results: Results, palette: Palette) -> Iterator[CaptionedFigure]:
     by_run = [_cells(results, palette, own, ["tokens", "finish_reason", "logprobs"]) for _, own in shown]
     yield from tokens.rank_frequency({label: cell for cells in by_run for label, cell in cells.items()})
     for number, cells in enumerate(by_run, 1):
-        yield from tokens.token_probability("token-probability" + f"-{number}" * (number > 1), cells)
+        yield from tokens.token_probability(f"token-probability-{number}" if number > 1 else "token-probability", cells)
 
 
 def _cells(results: Results, palette: Palette, cells: pd.DataFrame, columns: Sequence[str]) -> tokens.Cells:

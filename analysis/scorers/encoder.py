@@ -95,7 +95,7 @@ class TokenEncoder(Encoder):
         def keep(states: States, encoding: Any) -> Any:
             return _unit(states), np.equal(encoding["special_tokens_mask"], 0)
 
-        space = " " * ("ByteLevel" in str(self.tokenizer.backend_tokenizer.pre_tokenizer))
+        space = " " if "ByteLevel" in str(self.tokenizer.backend_tokenizer.pre_tokenizer) else ""
         texts = list(dict.fromkeys(text for pair in pairs for text in pair if text.strip()))
         parts = dict(zip(texts, self._states([space + text.strip() for text in texts], keep, self._layer), strict=True))
 

@@ -50,7 +50,7 @@ class Store:
 
 def key_of(value: Any) -> str:
     """A digest of content. Another cell's rows can change a column's type, so numbers and nulls have one spelling."""
-    if isinstance(value, np.ndarray) and value.dtype != object:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return xxhash.xxh3_128_hexdigest(value.astype("<f8").tobytes())
     if isinstance(value, dict):
         value = sorted((str(name), key_of(entry)) for name, entry in value.items())
