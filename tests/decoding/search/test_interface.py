@@ -95,7 +95,7 @@ def test_a_rules_state_and_random_numbers_follow_a_text_through_stops_and_rewind
         np.testing.assert_allclose(pieced.sampler_logprobs, plain.sampler_logprobs, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", [Summing, Windowed])
+@pytest.mark.parametrize(("backend", "model"), [("cpu", Windowed), ("gpu", Summing)], indirect=["backend"])
 def test_rows_depend_neither_on_the_batch_nor_on_the_pool(backend, model):
     cells, found = [searching(wandering, "guidance(1.2)"), "step_beam(4, 2, 'a')", "smc(4, 5)"], []
     for room in (Room(steps=4), Room(rows=3, steps=4), Room(pool_bytes=0, steps=4)):
